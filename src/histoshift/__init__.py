@@ -1,0 +1,23 @@
+"""Make a pathology model work on images unlike those it was trained on. For research, not diagnosis.
+
+Each command is a function of the same name, imported on first use so that ``import histoshift`` is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["adapt", "demo", "embed", "evaluate", "predict"]
+
+if TYPE_CHECKING:
+    from histoshift.workflows.adapt import adapt
+    from histoshift.workflows.demo import demo
+    from histoshift.workflows.embed import embed
+    from histoshift.workflows.evaluate import evaluate
+    from histoshift.workflows.predict import predict
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        return getattr(import_module(f"histoshift.workflows.{name}"), name)
+    raise AttributeError(f"module 'histoshift' has no attribute {name!r}")

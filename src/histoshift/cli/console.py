@@ -1,0 +1,75 @@
+"""Call a workflow with progress on stderr, and turn its failures into one line."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+import histoshift
+from histoshift.errors import HistoshiftError
+from histoshift.progress import listen
+
+_LOG_EVERY_SECONDS = 15
+
+
+def call(workflow: str, arguments: dict[str, Any]) -> Any:
+    """Run the package's function of this name, and return its result or exit."""
+    try:
+        with _showing_progress():
+            return getattr(histoshift, workflow)(**arguments)
+    except HistoshiftError as error:
+        message, code = str(error), 1
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        message, code = f"{place}{error.strerror or error}. Check the path, its permissions and the free space.", 1
+    except MemoryError:
+        message, code = "Out of memory. Close other programs, or give fewer images.", 1
+    except KeyboardInterrupt:
+        message, code = "Stopped. Run the same command again to resume.", 130
+    typer.echo("Error: " + " ".join(message.splitlines()), err=True)
+    raise typer.Exit(code)
+
+
+class _Display(logging.Handler):
+    """Bars on a terminal. In a log file, a line now and then."""
+
+    def __init__(self, bars: Progress) -> None:
+        super().__init__()
+        self.bars = bars
+        self.task = bars.add_task("", visible=False)
+        self.started = self.logged = time.monotonic()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.bars.console.out(record.getMessage(), highlight=False)
+
+    def advance(self, step: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if done == 0:
+            self.started = self.logged = now
+            self.bars.reset(self.task, total=total)
+        self.bars.update(self.task, description=step, completed=done, total=total, visible=done < total)
+        if self.bars.disable and now - self.logged > _LOG_EVERY_SECONDS and done < total:
+            self.logged = now
+            left = (now - self.started) * (total - done) / done
+            self.bars.console.out(f"{step}: {done}/{total}, about {left:.0f} s left", highlight=False)
+
+
+@contextmanager
+def _showing_progress() -> Iterator[None]:
+    console = Console(file=sys.stderr)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4)
+    display, logger = _Display(bars), logging.getLogger("histoshift")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(display)
+    try:
+        with bars, listen(display.advance):
+            yield
+    finally:
+        logger.removeHandler(display)

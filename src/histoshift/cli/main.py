@@ -1,0 +1,115 @@
+"""The commands. Each hands its arguments, by name, to the function of the same name."""
+
+import io
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from histoshift import __version__
+from histoshift.catalog import DEFAULT_ENCODER, DEFAULT_METHOD
+from histoshift.cli import options as o
+from histoshift.cli.console import call
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"histoshift {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Make a pathology model work on images unlike those it was trained on. For research, not diagnosis."""
+
+
+@app.command()
+def demo(
+    out: o.Out = Path("histoshift-demo"),
+    encoder: o.Encoder = DEFAULT_ENCODER,
+    seed: o.Seed = 0,
+    device: o.Device = "auto",
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Run the main job on a small synthetic pair of sites."""
+    typer.echo(call("demo", locals()))
+
+
+@app.command()
+def adapt(
+    source: o.Source,
+    target: o.Target,
+    out: o.Out,
+    method: o.Method = DEFAULT_METHOD,
+    encoder: o.AnyEncoder = None,
+    classes: o.Classes = None,
+    params: o.Params = None,
+    seed: o.Seed = 0,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
+    cache: o.Cache = True,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Classify one site's images from another site's labels."""
+    typer.echo(call("adapt", locals()))
+
+
+@app.command()
+def predict(
+    run: o.Run,
+    images: o.Target,
+    out: o.Out,
+    encoder: Annotated[str | None, Option(help="The weights, for a model that was fitted on .npz features.")] = None,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
+    cache: o.Cache = True,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Classify new images with a saved model."""
+    typer.echo(call("predict", locals()))
+
+
+@app.command()
+def evaluate(
+    run: o.Run,
+    truth: Annotated[Path, Argument(help="True labels: a labelled folder, a sheet or an .npz.")],
+    positive: o.Positive = None,
+    classes: o.Classes = None,
+    seed: o.Seed = 0,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score a run's predictions against true labels."""
+    result = call("evaluate", {name: value for name, value in locals().items() if name != "as_json"})
+    typer.echo(json.dumps(result.to_dict(), indent=2) if as_json else result)
+
+
+@app.command()
+def embed(
+    images: o.Images,
+    out: Annotated[Path, Option(help="The .npz file to write.")],
+    encoder: o.Encoder = DEFAULT_ENCODER,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
+    cache: o.Cache = True,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Write images' features to a file that adapt and predict also take."""
+    typer.echo(call("embed", locals()))
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A Windows pipe cannot encode every file name.
+    app()

@@ -1,0 +1,1 @@
+"""Networks: encoders and their training."""

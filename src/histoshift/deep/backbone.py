@@ -1,0 +1,75 @@
+"""A timm network as a function from pixels to one feature vector."""
+
+from typing import Any
+
+import safetensors.torch
+import timm
+import torch
+from timm.layers import SwiGLUPacked
+from timm.models import VisionTransformer
+from torch import Tensor, nn
+
+from histoshift.deep.weights import Encoder, EncoderSpec
+from histoshift.errors import WeightsError
+
+# A configuration from someone else must not be able to name a file to read.
+_LOADING_ARGUMENTS = ("pretrained", "checkpoint_path", "cache_dir")
+
+
+class Backbone(nn.Module):
+    """Takes ``(images, height, width, 3)`` pixels in 0 to 255, and normalises them as the weights expect.
+
+    A vision transformer gives its class token joined to its mean patch token. Other networks give their pooled output.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: Any, spec: EncoderSpec) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("mean", 255 * torch.tensor(spec.mean), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(spec.std), persistent=False)
+        self.input_dtype = torch.float32
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        network = self.network
+        inputs = ((pixels - self.mean) / self.std).to(self.input_dtype).permute(0, 3, 1, 2)
+        maps = network.forward_features(inputs)
+        if isinstance(network, VisionTransformer) and network.cls_token is not None:
+            tokens = maps.float()
+            return torch.cat([tokens[:, 0], tokens[:, network.num_prefix_tokens :].mean(dim=1)], dim=1)
+        return network.forward_head(maps, pre_logits=True).float()
+
+
+def load_backbone(encoder: Encoder) -> Backbone:
+    """Build the network and load its weights. No weight is left at a random value."""
+    spec = encoder.spec
+    try:
+        if not timm.is_model(spec.architecture) or any(c in spec.architecture for c in ":/\\"):
+            raise ValueError(f"timm has no architecture '{spec.architecture}'")
+        state = safetensors.torch.load_file(encoder.weights)
+        arguments = {name: value for name, value in spec.arguments.items() if not name.startswith(_LOADING_ARGUMENTS)}
+        defaults = timm.models.get_pretrained_cfg(spec.architecture)
+        if defaults is not None and defaults.fixed_input_size:
+            arguments["img_size"] = spec.size
+        source = {"state_dict": state, "custom_load": False, "file": None, "url": None, "hf_hub_id": None}
+        arguments = _implied_arguments(state) | arguments | {"num_classes": 0}
+        network = timm.create_model(spec.architecture, pretrained=True, pretrained_cfg_overlay=source, **arguments)
+    except (RuntimeError, ValueError, TypeError, safetensors.SafetensorError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise WeightsError(
+            f"{encoder.weights} does not load as {spec.architecture} ({reason}). Copy it again."
+        ) from error
+    return Backbone(network, spec).eval()
+
+
+def _implied_arguments(state: dict[str, Tensor]) -> dict[str, Any]:
+    """Settings that pathology transformers leave out of their configuration, but that their weights show."""
+    implied: dict[str, Any] = {}
+    if "blocks.0.ls1.gamma" in state and "pos_embed" in state:
+        implied["init_values"] = 1e-5
+    first, second = state.get("blocks.0.mlp.fc1.weight"), state.get("blocks.0.mlp.fc2.weight")
+    if "pos_embed" in state and first is not None and second is not None and len(first) == 2 * second.shape[1]:
+        implied |= {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}
+    return implied

@@ -1,0 +1,148 @@
+"""Run a network fast: folded batch norm, packed weights, and one single-threaded stream a core."""
+
+import copy
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from timm.layers import BatchNormAct2d
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from histoshift.deep.backbone import Backbone
+from histoshift.device import Device
+from histoshift.executor import batched, imap
+
+_ACCELERATOR_BATCH = 64
+
+
+class FastNetwork:
+    """A backbone made ready for inference on one device, for inputs of one ``shape``, ``(height, width, 3)``."""
+
+    def __init__(self, backbone: Backbone, device: Device, shape: tuple[int, ...]) -> None:
+        self.device = device
+        self.backbone = backbone.eval()
+        on_cpu = device.kind == "cpu"
+        # Every batch has one size, so that an image's features do not depend on its neighbours.
+        self.batch = 1 if on_cpu else _ACCELERATOR_BATCH
+        pack = on_cpu and torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
+        with torch.no_grad():
+            sample = torch.randint(256, (1, *shape), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+            trace = _Trace(backbone, sample)
+            rectified = self._fold(trace, sample, pack)
+            self.backbone.network.to(device.dtype, memory_format=torch.channels_last)
+            self.backbone.input_dtype = device.dtype
+            if pack:
+                _pack(self.backbone, trace.shapes, rectified)
+        self.backbone.to(device.name)
+
+    def map(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Yield the output for each uint8 image, in order."""
+        threads = torch.get_num_threads()
+        # Whole images side by side scale better than one image split over cores, and do not stall on a busy PC.
+        streams = threads if self.device.kind == "cpu" else 1
+        torch.set_num_threads(1)
+        try:
+            for outputs in imap(self._run, batched(images, self.batch), workers=streams):
+                yield from outputs
+        finally:
+            torch.set_num_threads(threads)
+
+    def _run(self, images: list[np.ndarray]) -> np.ndarray:
+        padded = np.stack(images + images[-1:] * (self.batch - len(images)))
+        with torch.inference_mode():
+            return self.backbone(torch.from_numpy(padded).to(self.device.name))[: len(images)].cpu().numpy()
+
+    def _fold(self, trace: "_Trace", sample: Tensor, fuse_relu: bool) -> set[str]:
+        """Fold each batch norm into the convolution before it. Return the convolutions that a ReLU then follows."""
+        pairs = trace.chains(nn.Conv2d, (nn.BatchNorm2d, BatchNormAct2d))
+        if not pairs:
+            return set()
+        folded = copy.deepcopy(self.backbone)
+        for first, second in pairs.items():
+            norm: Any = folded.get_submodule(second)
+            folded.set_submodule(first, fuse_conv_bn_eval(folded.get_submodule(first), norm))  # type: ignore[type-var]
+            folded.set_submodule(second, getattr(norm, "act", nn.Identity()))
+        # The trace cannot see a second, functional use of a convolution's output, so check the result.
+        again = _Trace(folded, sample)
+        if (again.output - trace.output).abs().max() > 1e-3 * trace.output.abs().max():
+            return set()
+        self.backbone = folded
+        relus = again.chains(nn.Conv2d, (nn.ReLU,)) if fuse_relu else {}
+        relus = {first: second for first, second in relus.items() if folded.get_submodule(second).inplace}
+        for name in relus.values():
+            folded.set_submodule(name, nn.Identity())
+        return set(relus)
+
+
+class _Trace:
+    """One forward pass, recording each layer's input shape and which layer made that input."""
+
+    def __init__(self, model: nn.Module, sample: Tensor) -> None:
+        self.shapes: dict[str, list[int]] = {}
+        self._modules = dict(model.named_modules())
+        self._calls: Counter[str] = Counter()
+        self._links: list[tuple[str, str]] = []
+        makers: dict[int, tuple[str, Tensor, int]] = {}
+        names = {module: name for name, module in self._modules.items()}
+
+        def before(module: nn.Module, inputs: tuple) -> None:
+            self._calls[names[module]] += 1
+            self.shapes[names[module]] = list(inputs[0].shape)
+            maker, tensor, version = makers.get(id(inputs[0]), ("", sample, -1))
+            if tensor._version == version:  # Otherwise it has been changed in place, as by a residual sum.
+                self._links.append((maker, names[module]))
+
+        def after(module: nn.Module, inputs: tuple, output: Tensor) -> None:
+            makers[id(output)] = (names[module], output, output._version)
+
+        layers = [m for m in names if isinstance(m, nn.Conv2d | nn.BatchNorm2d | nn.ReLU | nn.Linear)]
+        hooks = [layer.register_forward_pre_hook(before) for layer in layers]
+        hooks += [layer.register_forward_hook(after) for layer in layers if isinstance(layer, nn.Conv2d)]
+        self.output = model(sample)
+        for hook in hooks:
+            hook.remove()
+
+    def chains(self, first: type, second: tuple[type, ...]) -> dict[str, str]:
+        """Names of layers of type ``first`` whose output goes to one layer only, of a type in ``second``."""
+        users = Counter(maker for maker, _ in self._links)
+        return {
+            a: b
+            for a, b in self._links
+            if type(self._modules[a]) is first
+            and type(self._modules[b]) in second
+            and users[a] == self._calls[a] == self._calls[b] == 1
+        }
+
+
+class _Packed(nn.Module):
+    """A convolution or linear layer whose weights are laid out once for oneDNN, not on every call."""
+
+    def __init__(self, layer: nn.Conv2d | nn.Linear, shape: list[int], relu: bool) -> None:
+        super().__init__()
+        ops = torch.ops.mkldnn
+        self.weight, self.bias = layer.weight, layer.bias  # Some networks read these directly.
+        self.settings: tuple = ("relu" if relu else "none", [], "")
+        if isinstance(layer, nn.Conv2d):
+            geometry = (layer.padding, layer.stride, layer.dilation, layer.groups)
+            self.packed = ops._reorder_convolution_weight(layer.weight.detach(), *geometry, shape)
+            self.operation, self.settings = ops._convolution_pointwise.default, geometry + self.settings
+        else:
+            self.packed = ops._reorder_linear_weight(layer.weight.detach(), int(np.prod(shape[:-1])))
+            self.operation = ops._linear_pointwise.default
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.operation(inputs, self.packed, self.bias, *self.settings)
+
+
+def _pack(model: nn.Module, shapes: dict[str, list[int]], rectified: set[str]) -> None:
+    for name, layer in list(model.named_modules()):
+        plain = type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+        if name in shapes and (plain or type(layer) is nn.Linear):
+            model.set_submodule(name, _Packed(layer, shapes[name], name in rectified))  # type: ignore[arg-type]
+        elif name in rectified:
+            model.set_submodule(name, nn.Sequential(layer, nn.ReLU(inplace=True)))
+        elif hasattr(layer, "fused_attn") and next(model.parameters()).dtype == torch.bfloat16:
+            layer.fused_attn = False  # type: ignore[assignment]  # Plain products use oneDNN's bfloat16, and are faster.

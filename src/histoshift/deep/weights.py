@@ -1,0 +1,116 @@
+"""Find an encoder's weights and read the preprocessing that travels with them. Nothing here needs torch."""
+
+import logging
+from dataclasses import asdict, dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from histoshift.catalog import ENCODERS
+from histoshift.errors import WeightsError
+from histoshift.io.files import data_hash, file_hash, read_json
+
+log = logging.getLogger(__name__)
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """How to build an encoder and prepare its input. ``digest`` is the SHA-256 of its weights file."""
+
+    name: str
+    architecture: str
+    size: int
+    mean: list[float]
+    std: list[float]
+    interpolation: str
+    digest: str
+    licence: str = "not stated"
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def identity(self) -> str:
+        """A hash of all that decides the features. The same weights have the same one under any name."""
+        return data_hash(asdict(self) | {"name": "", "licence": ""})
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """An encoder that is on this machine."""
+
+    spec: EncoderSpec
+    weights: Path
+
+
+def find_encoder(name: str) -> Encoder:
+    """Resolve a short name, a timm name, a hub repository or a folder. Only weights not yet here are downloaded."""
+    folder = Path(name.removeprefix("local-dir:")).expanduser()
+    if name not in ENCODERS and (folder.exists() or name.startswith("local-dir:") or _is_path(name)):
+        if not (folder / WEIGHTS).is_file() or not (folder / CONFIG).is_file():
+            raise WeightsError(f"{folder} has no encoder weights. Give a folder with timm's {CONFIG} and {WEIGHTS}.")
+        return _described(folder.resolve().name, folder / CONFIG, folder / WEIGHTS)
+    repository = _repository(name)
+    short = next((key for key, entry in ENCODERS.items() if entry.hub_id == repository), repository)
+    return _described(short, _fetch(repository, CONFIG), _fetch(repository, WEIGHTS))
+
+
+def _is_path(name: str) -> bool:
+    return Path(name).is_absolute() or name.startswith((".", "~")) or "\\" in name or name.count("/") > 1
+
+
+def _repository(name: str) -> str:
+    if name in ENCODERS:
+        return ENCODERS[name].hub_id
+    name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+    if "/" in name:
+        return name
+    import timm
+
+    known = timm.list_pretrained()
+    if name not in known and not any(entry.startswith(f"{name}.") for entry in known):
+        near = get_close_matches(name, [*ENCODERS, *known], n=1)
+        hint = f"Did you mean '{near[0]}'? " if near else ""
+        raise WeightsError(f"No weights for '{name}'. {hint}Give {', '.join(ENCODERS)}, a timm name or a folder.")
+    return timm.models.get_pretrained_cfg(name).hf_hub_id or f"timm/{name}"  # type: ignore[union-attr]
+
+
+def _fetch(repository: str, file: str) -> Path:
+    from huggingface_hub import try_to_load_from_cache
+
+    repo, _, revision = repository.partition("@")
+    try:
+        found = try_to_load_from_cache(repo, file, revision=revision or None)
+        if not isinstance(found, str):
+            from huggingface_hub import hf_hub_download
+
+            log.info("Downloading %s of %s. This happens once.", file, repo)
+            found = hf_hub_download(repo, file, revision=revision or None)
+    except Exception as error:  # The hub client raises its HTTP library's errors as well as its own.
+        raise WeightsError(
+            f"The weights of {repo} are not on this machine and could not be downloaded. "
+            f"Copy {CONFIG} and {WEIGHTS} from huggingface.co/{repo} into a folder, and give that folder as --encoder."
+        ) from error
+    return Path(found)
+
+
+def _described(name: str, config_file: Path, weights: Path) -> Encoder:
+    try:
+        config = read_json(config_file)
+        architecture, preprocessing = config["architecture"], config.get("pretrained_cfg", config)
+        hub_id = f"timm/{architecture}.{preprocessing.get('tag')}"
+        listed = next((entry for entry in ENCODERS.values() if entry.hub_id == hub_id), None)
+        spec = EncoderSpec(
+            name=name,
+            architecture=architecture,
+            size=listed.size if listed else int(preprocessing["input_size"][-1]),
+            mean=list(preprocessing["mean"]),
+            std=list(preprocessing["std"]),
+            interpolation=preprocessing.get("interpolation", "bicubic"),
+            digest=file_hash(weights),
+            licence=listed.licence if listed else preprocessing.get("license") or "not stated",
+            arguments=config.get("model_args") or {},
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise WeightsError(f"{config_file} is not a timm configuration. Use the timm edition of the model.") from error
+    return Encoder(spec, weights)

@@ -1,0 +1,52 @@
+"""Choose where networks run, and in what precision."""
+
+import os
+from dataclasses import dataclass
+
+import torch
+
+from histoshift.errors import SettingError, unknown
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Device:
+    """A torch device's name and the precision to compute in."""
+
+    name: str
+    precision: str
+
+    @property
+    def kind(self) -> str:
+        """``cpu``, ``cuda`` or ``mps``."""
+        return self.name.partition(":")[0]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision)
+
+
+def choose_device(device: str = "auto", precision: str = "auto") -> Device:
+    """CUDA, else MPS, else the CPU; bfloat16 only where the hardware computes it natively."""
+    present = ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))] if torch.cuda.is_available() else []
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    name = present[0] if device == "auto" else device.lower()
+    if name not in present:
+        raise SettingError(f"This machine has no device '{device}'. Give --device one of: auto, {', '.join(present)}.")
+    if precision not in PRECISIONS:
+        raise unknown("precision", precision, PRECISIONS)
+    if precision == "auto":
+        precision = "bfloat16" if _native_bfloat16(name) else "float32"
+    return Device(name, precision)
+
+
+def _native_bfloat16(name: str) -> bool:
+    if name.startswith("cuda"):
+        return torch.cuda.get_device_capability(name)[0] >= 8
+    if name != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    # oneDNN also accepts bfloat16 on plain AVX-512, where it is emulated and slower than float32.
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT").upper()
+    allowed = cap in ("DEFAULT", "ALL") or any(word in cap for word in ("BF16", "FP16", "AMX", "AVX10"))
+    return allowed and torch.cpu._is_avx512_bf16_supported()

@@ -1,0 +1,69 @@
+"""A private store of arrays by key, shared safely between runs. Losing it costs only time."""
+
+import logging
+import os
+import sqlite3
+import zlib
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+import safetensors.numpy
+
+from histoshift.executor import batched
+
+log = logging.getLogger(__name__)
+Arrays = dict[str, np.ndarray]
+
+
+def cache_file() -> Path:
+    """Where features are kept: in ``HISTOSHIFT_CACHE`` if that is set, else in the user's cache folder."""
+    folder = os.environ.get("HISTOSHIFT_CACHE") or platformdirs.user_cache_dir("histoshift", appauthor=False)
+    return Path(folder) / "features.sqlite"
+
+
+class Cache:
+    """A damaged entry is a miss, a damaged file is started afresh, and an unwritable one turns the cache off."""
+
+    def __init__(self, enabled: bool = True) -> None:
+        self.enabled = enabled
+        self.path = cache_file()
+
+    def get(self, keys: list[str]) -> dict[str, Arrays]:
+        """The entries that exist for these keys."""
+        found = {}
+        for batch in batched(keys, 900):
+            query = f"SELECT key, checksum, value FROM entries WHERE key IN ({','.join('?' * len(batch))})"
+            for key, checksum, value in self._execute(query, [tuple(batch)]):
+                if isinstance(value, bytes) and zlib.crc32(value) == checksum:
+                    found[key] = safetensors.numpy.load(value)
+        return found
+
+    def put(self, entries: dict[str, Arrays]) -> None:
+        blobs = {key: pack(arrays) for key, arrays in entries.items()}
+        rows = [(key, zlib.crc32(blob), blob) for key, blob in blobs.items()]
+        self._execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+
+    def _execute(self, statement: str, parameters: list[tuple]) -> list[tuple]:
+        if not self.enabled:
+            return []
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)
+            with closing(sqlite3.connect(self.path, timeout=60)) as database, database:
+                database.execute("CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, checksum INT, value BLOB)")
+                return [row for values in parameters for row in database.execute(statement, values)]
+        except (OSError, sqlite3.OperationalError) as error:
+            log.warning("Going on without the cache at %s (%s).", self.path, error)
+            self.enabled = False
+        except sqlite3.DatabaseError:
+            log.warning("The cache at %s was damaged, and starts afresh.", self.path)
+            with suppress(OSError):
+                self.path.unlink()
+        return []
+
+
+def pack(arrays: Arrays) -> bytes:
+    """Arrays as the bytes of a safetensors file, which stores memory as it lies and so needs C order."""
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})

@@ -1,0 +1,75 @@
+"""Feature vectors with their origin, and the ``.npz`` file that holds them."""
+
+import zipfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from histoshift.errors import InputError, some
+from histoshift.io.files import atomic
+
+_TEXT_COLUMNS = ("image", "label", "case", "split")
+_EXTRA = "tile_"
+
+
+@dataclass(frozen=True)
+class Features:
+    """One row a tile.
+
+    ``values`` is ``(tiles, width)`` and ``owner`` is each tile's row in the table of images. ``extras`` holds
+    further arrays with one row a tile, such as ``box`` (x, y, width, height in the image's pixels).
+    ``encoder`` is a name for people. ``identity`` hashes the weights and preprocessing, and is empty if unknown.
+    """
+
+    values: np.ndarray
+    owner: np.ndarray
+    encoder: str
+    identity: str = ""
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def of_images(self, keep: np.ndarray) -> "Features":
+        """The tiles of the images marked in ``keep``, with owners renumbered to match."""
+        if keep.all():
+            return self
+        tiles = keep[self.owner]
+        extras = {name: array[tiles] for name, array in self.extras.items()}
+        return replace(self, values=self.values[tiles], owner=(np.cumsum(keep) - 1)[self.owner[tiles]], extras=extras)
+
+
+def write_features(path: Path, table: pd.DataFrame, features: Features) -> None:
+    """Write an ``.npz`` in which every array but ``encoder`` and ``identity`` has one row a tile."""
+    arrays = {name: table[name].to_numpy(dtype=str)[features.owner] for name in _TEXT_COLUMNS if name in table}
+    arrays |= {_EXTRA + name: array for name, array in features.extras.items()}
+    arrays |= {"features": features.values, "encoder": np.array(features.encoder)}
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, allow_pickle=False, identity=np.array(features.identity), **arrays)
+
+
+def read_features(path: Path) -> tuple[pd.DataFrame, Features]:
+    """The table of images and the features in an ``.npz``. Pickled content is refused."""
+    remedy = "Write it again with 'histoshift embed'."
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            arrays = dict(file)
+    except (ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is damaged, or holds pickled objects. {remedy}") from error
+    if missing := [name for name in ("features", "image", "encoder") if name not in arrays]:
+        raise InputError(f"{path} has no array named {some(missing)}. {remedy}")
+    values = arrays["features"]
+    if values.ndim != 2 or not values.size or values.dtype.kind not in "fiu" or not np.isfinite(values).all():
+        raise InputError(f"{path}: 'features' must be finite numbers, one row an image. {remedy}")
+    columns = {name: arrays[name].astype(str) for name in _TEXT_COLUMNS if name in arrays}
+    extras = {name.removeprefix(_EXTRA): array for name, array in arrays.items() if name.startswith(_EXTRA)}
+    shapes = {name: array.shape for name, array in columns.items()} | {n: a.shape[:1] for n, a in extras.items()}
+    if wrong := [name for name, shape in shapes.items() if shape != (len(values),)]:
+        raise InputError(f"{path}: {some(wrong)} must have one entry for each of the {len(values)} rows. {remedy}")
+    rows = pd.DataFrame(columns, dtype=object)
+    if "box" not in extras and len(twice := rows["image"][rows["image"].duplicated()].unique()):
+        raise InputError(f"{path} has several rows for {some(twice)}. Give each row a name of its own in 'image'.")
+    encoder, identity = (some(np.unique(arrays.get(name, ""))) for name in ("encoder", "identity"))
+    features = Features(
+        values.astype(np.float32, copy=False), pd.factorize(rows["image"])[0], encoder, identity, extras
+    )
+    return rows.drop_duplicates("image").reset_index(drop=True), features

@@ -1,0 +1,190 @@
+"""One kind of input: a file, a folder, a sheet or an ``.npz``, read into a table of images."""
+
+import logging
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from histoshift.errors import InputError, counted, some
+from histoshift.io.features import Features, read_features
+from histoshift.io.files import StrPath
+from histoshift.io.labels import Renames, fold, one_spelling, parse_renames
+from histoshift.io.runs import is_output
+from histoshift.io.sheets import SHEET_SUFFIXES, read_sheet
+
+log = logging.getLogger(__name__)
+
+PICTURE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".jp2")
+SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".dcm", ".czi", ".avs")
+# Listed although no reader takes them, so that they are reported as skipped and do not vanish.
+_OTHER_IMAGE_SUFFIXES = (".heic", ".heif", ".avif", ".vsi", ".isyntax", ".nd2", ".lif", ".psd", ".dng", ".cr2", ".nef")
+_IMAGE_SUFFIXES = PICTURE_SUFFIXES + SLIDE_SUFFIXES + _OTHER_IMAGE_SUFFIXES
+_SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+MAX_CLASSES = 200
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """The images of one input.
+
+    ``table`` has one row an image: ``image``, and whatever else is known, as text. Names are relative to ``root``.
+    ``features`` is set if the input was an ``.npz`` or has been embedded. ``skipped`` holds (image, reason) pairs.
+    """
+
+    origin: Path
+    root: Path
+    table: pd.DataFrame
+    features: Features | None = None
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    hashes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def has_pixels(self) -> bool:
+        return self.origin.suffix.lower() != ".npz" or self.origin.is_dir()
+
+    @property
+    def paths(self) -> list[Path]:
+        return [locate(self.root, name) for name in self.table["image"]]
+
+    @property
+    def tiles(self) -> Features:
+        """The features of a set that has been embedded."""
+        assert self.features is not None
+        return self.features
+
+    def column(self, name: str) -> np.ndarray:
+        """A column as an array of strings; all empty if it is absent."""
+        return self.table[name].to_numpy(dtype=str) if name in self.table else np.full(len(self), "")
+
+    def subset(self, keep: np.ndarray) -> "ImageSet":
+        """The images marked in the boolean array ``keep``."""
+        return replace(
+            self,
+            table=self.table[keep].reset_index(drop=True),
+            features=self.features and self.features.of_images(keep),
+            hashes=[digest for digest, kept in zip(self.hashes, keep, strict=False) if kept],
+        )
+
+    def skip(self, reasons: dict[int, str]) -> "ImageSet":
+        """Move rows to ``skipped``. It is an error if none is left."""
+        names = self.column("image")
+        skipped = [(str(names[row]), reason) for row, reason in sorted(reasons.items())]
+        if skipped and len(skipped) == len(self):
+            raise InputError(f"{self.origin} has no usable image. {skipped[0][0]}: {skipped[0][1]}.")
+        kept = self.subset(~np.isin(np.arange(len(self)), list(reasons)))
+        return replace(kept, skipped=self.skipped + skipped)
+
+
+def locate(root: Path, name: str) -> Path:
+    """The file that a cell of the ``image`` column names, with either kind of slash."""
+    return root / name.replace("\\", "/")
+
+
+def read_images(origin: StrPath) -> ImageSet:
+    """Read an input with all that it says about its images, labels included."""
+    path = Path(origin).expanduser()
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give an image, a folder, a sheet or an .npz file.")
+    features = None
+    if path.is_dir():
+        table = _list_folder(path)
+    elif path.suffix.lower() == ".npz":
+        table, features = read_features(path)
+    elif path.suffix.lower() in SHEET_SUFFIXES:
+        table = _checked_rows(read_sheet(path), path)
+    elif path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} is a kind of sheet that histoshift does not read. Save it as xlsx or CSV.")
+    else:
+        table = pd.DataFrame({"image": [path.name]}, dtype=object)
+    for name in {"label", "case"} & set(table):
+        table[name] = one_spelling(table[name])
+    if "split" in table:
+        if odd := sorted({cell for cell in table["split"] if cell and fold(cell) not in _SPLITS}):
+            raise InputError(f"{path}: the 'split' column has {some(odd)}. Use train, val or test.")
+        table["split"] = [_SPLITS.get(fold(cell), "") for cell in table["split"]]
+    return ImageSet(path, path.resolve() if path.is_dir() else path.parent.resolve(), table, features)
+
+
+def read_unlabelled(origin: StrPath) -> ImageSet:
+    """Read a target. Its labels and masks are dropped here, so that nothing later can use them."""
+    images = read_images(origin)
+    return replace(images, table=images.table.drop(columns=["label", "mask"], errors="ignore"))
+
+
+def read_labelled(origin: StrPath, renames: Renames = None) -> ImageSet:
+    """Read images that have labels, renamed as asked. Those with none are moved to ``skipped``."""
+    images = read_images(origin)
+    labels = images.column("label")
+    if not any(labels):
+        raise InputError(f"{origin} has no labels. Give a folder with one subfolder a class, or a 'label' column.")
+    new_names = parse_renames(renames)
+    found = sorted(set(labels) - {""})
+    if strangers := sorted(set(new_names) - set(map(fold, found))):
+        raise InputError(f"--classes renames {some(strangers)}, but the labels in {origin} are: {some(found, 20)}.")
+    table = images.table.assign(label=one_spelling(new_names.get(fold(label), label) for label in labels.tolist()))
+    reason = "no label; fill in its 'label' cell, or move it into a class's subfolder"
+    return replace(images, table=table).skip({int(row): reason for row in np.flatnonzero(labels == "")})
+
+
+def class_counts(images: ImageSet) -> dict[str, int]:
+    """How many images each class has. It is an error unless there are enough classes to learn from."""
+    names, counts = np.unique(images.column("label"), return_counts=True)
+    if len(names) < 2:
+        raise InputError(
+            f"{images.origin} has usable images of only one class ({some(names)}). "
+            "Give at least two: a folder's first level of subfolders, or a sheet's 'label' column, names them."
+        )
+    if len(names) > MAX_CLASSES:
+        raise InputError(
+            f"{images.origin} has {len(names)} classes, over the limit of {MAX_CLASSES}. "
+            "Check that its subfolders or labels name classes, not cases."
+        )
+    return dict(zip(names.tolist(), counts.tolist(), strict=True))
+
+
+def _list_folder(root: Path) -> pd.DataFrame:
+    def fail(error: OSError) -> None:
+        raise InputError(f"Cannot list {error.filename} ({error.strerror}). Check its permissions, or move it.")
+
+    names, above = [], {root: {root.resolve()}}
+    for folder, subfolders, files in os.walk(root, onerror=fail, followlinks=True):
+        here = Path(folder)
+        chain = above.pop(here)
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if not name.startswith((".", "__MACOSX", "@eaDir"))
+            and not is_output(here / name)
+            and (here / name).resolve() not in chain
+        ]
+        above |= {here / name: chain | {(here / name).resolve()} for name in subfolders}
+        prefix = here.relative_to(root)
+        names += [(prefix / n).as_posix() for n in files if n.lower().endswith(_IMAGE_SUFFIXES) and n[0] != "."]
+    if not names:
+        raise InputError(f"{root} has no images. Give a folder of JPEG, PNG, TIFF or BMP files.")
+    table = pd.DataFrame({"image": sorted(names)}, dtype=object)
+    if any("/" in name for name in names):
+        table["label"] = [name.partition("/")[0] if "/" in name else "" for name in table["image"]]
+    return table
+
+
+def _checked_rows(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    if table.empty:
+        raise InputError(f"{path} has a header but no rows. List one image a row.")
+    if len(blank := table.index[table["image"] == ""]):
+        raise InputError(f"{path} has an empty 'image' cell on line {some(blank)}. Fill it in, or delete the row.")
+    files = table["image"].map(lambda name: os.path.normpath(locate(path.parent, name)))
+    repeated = files.duplicated()
+    if repeated.any():
+        facts = table.assign(image=files).map(fold)
+        if len(clash := table["image"][repeated & ~facts.duplicated()]):
+            raise InputError(f"{path} lists {some(clash)} more than once with different details. Keep one row each.")
+        twice = table["image"][repeated]
+        log.warning("%s repeats %s, used once each: %s.", path, counted(len(twice), "row"), some(twice))
+    return table[~repeated].reset_index(drop=True)

@@ -1,0 +1,56 @@
+"""Class names as people type them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from histoshift.errors import SettingError, some
+
+Renames = str | Mapping[str, str] | None
+
+_DISEASE = re.compile(r"malign|cancer|tumou?r|carcinom|metasta|dysplas|disease|abnormal|positiv|^(pos|yes|true|1)$")
+_HEALTH = re.compile(r"benign|(?<!ab)normal|healthy|negativ|control|^non|^not?\b|^not?_|free$|^(neg|false|0)$")
+
+
+def fold(name: str) -> str:
+    """The form in which two spellings of one name are equal."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def one_spelling(names: Iterable[str]) -> list[str]:
+    """Replace names that differ only in letter case or spacing by the commonest of them."""
+    names = list(names)
+    counts = Counter(names)
+    best = {fold(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
+    chosen = {name: best[fold(name)] for name in counts}
+    return [chosen[name] for name in names]
+
+
+def parse_renames(renames: Renames) -> dict[str, str]:
+    """Turn ``old=new,old=new`` into a dictionary from folded old names to new ones."""
+    if not isinstance(renames, str):
+        return {fold(old): new for old, new in (renames or {}).items()}
+    pairs = [[side.strip() for side in pair.split("=")] for pair in renames.split(",") if pair.strip()]
+    if any(len(pair) != 2 or not all(pair) for pair in pairs):
+        raise SettingError(f"Cannot read --classes '{renames}'. Write it as old=new,old=new.")
+    return {fold(old): new for old, new in pairs}
+
+
+def find_class(name: str, classes: Sequence[str], option: str) -> str:
+    """The class that ``name``, given to ``option``, means."""
+    for candidate in classes:
+        if fold(candidate) == fold(name):
+            return candidate
+    raise SettingError(f"{option} names '{name}', which is not a class. The classes are: {some(classes, 20)}.")
+
+
+def positive_class(classes: Sequence[str], chosen: str | None = None) -> str | None:
+    """The class to count as positive: the chosen one, else the one named like a disease, else the last of two."""
+    if chosen is not None:
+        return find_class(chosen, classes, "--positive")
+    unwell = [name for name in classes if not _HEALTH.search(fold(name))]
+    for candidates in ([name for name in unwell if _DISEASE.search(fold(name))], unwell):
+        if len(candidates) == 1:
+            return candidates[0]
+    return classes[-1] if len(classes) == 2 else None

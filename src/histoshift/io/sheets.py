@@ -1,0 +1,116 @@
+"""The one sheet reader and the one table writer."""
+
+import csv
+import io
+import re
+import zipfile
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from histoshift.errors import InputError, some
+from histoshift.io.files import write_bytes
+
+SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+COLUMNS = ("image", "label", "case", "mpp", "mask", "stage", "disease", "split")
+_HEADER_WITHIN = 50
+# A spreadsheet runs a cell that starts with one of these. A leading apostrophe keeps it text.
+_FORMULA = r"'*[=+\-@\t\r]"
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
+
+
+def read_sheet(path: Path) -> pd.DataFrame:
+    """Read a CSV, TSV or xlsx sheet as text, indexed by line number. Empty cells are ``""``.
+
+    The header is the first row with a cell ``image``, so titles and empty rows above it do no harm.
+    The names in ``COLUMNS`` are matched in any letter case; other names are kept as typed.
+    """
+    rows = _workbook_rows(path) if path.suffix.lower() == ".xlsx" else _text_rows(path)
+    start = _header_row(rows)
+    if start is None:
+        first = next((row for row in rows if any(row)), [])
+        found = f"its first row is: {some(first)}" if first else "it is empty"
+        raise InputError(f"{path} has no 'image' column ({found}). Name the column of file names 'image'.")
+    header = [name.lower() if name.lower() in COLUMNS else name for name in rows[start]]
+    named = [name for name in header if name]
+    if twice := sorted({name for name in named if named.count(name) > 1}):
+        raise InputError(f"{path} has more than one column named {some(twice)}. Rename or remove one.")
+    records = {}
+    for line, row in enumerate(rows[start + 1 :], start + 2):
+        if any(row[len(header) :]):
+            raise InputError(f"{path}, line {line}, has more cells than the header. Quote cells that hold a separator.")
+        if any(row) and row != rows[start]:
+            records[line] = (row + [""] * len(header))[: len(header)]
+    return pd.DataFrame(list(records.values()), index=list(records), columns=header, dtype=object)[named]
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    """Write a CSV file in which text stays text when a spreadsheet opens it."""
+    safe = table.rename(columns=_as_text)
+    for name in safe.columns:
+        if not pd.api.types.is_numeric_dtype(safe[name]):
+            safe[name] = safe[name].map(_as_text)
+    text = safe.to_csv(index=False, float_format="%.7g", lineterminator="\r\n")
+    # Excel reads UTF-8 only after a byte-order mark, and plain ASCII is kinder to scripts without one.
+    write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace"))
+
+
+def _as_text(cell: object) -> object:
+    risky = isinstance(cell, str) and re.match(_FORMULA, cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if risky else cell
+
+
+def _clean(cell: object) -> str:
+    text = "" if cell is None else str(cell).strip()
+    return text[1:] if text.startswith("'") and re.match(_FORMULA, text) else text
+
+
+def _header_row(rows: list[list[str]]) -> int | None:
+    return next((i for i, row in enumerate(rows[:_HEADER_WITHIN]) if "image" in map(str.lower, row)), None)
+
+
+def _text_rows(path: Path) -> list[list[str]]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from error
+
+    def parse(separator: str, most: int | None = None) -> list[list[str]]:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        return [[_clean(cell) for cell in row] for row in islice(reader, most)]
+
+    def header_width(separator: str) -> int:
+        rows = parse(separator, _HEADER_WITHIN)
+        start = _header_row(rows)
+        return 0 if start is None else len(rows[start])
+
+    try:
+        # Tab wins a tie, so that commas in a one-column list of file names are left alone.
+        return parse(max("\t,;|", key=header_width))
+    except csv.Error as error:
+        raise InputError(f"{path} is not a readable sheet ({error}). Look for a quote that is not closed.") from error
+
+
+def _workbook_rows(path: Path) -> list[list[str]]:
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        tabs = {}
+        for tab in book.worksheets:
+            tab.reset_dimensions()  # Some writers record a wrong size, which would cut rows off.
+            tabs[tab.title] = [[_shown(cell.value, cell.number_format) for cell in row] for row in tab.iter_rows()]
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise InputError(f"{path} is not a readable xlsx workbook. Save it again as xlsx or CSV.") from error
+    usable = [title for title, rows in tabs.items() if _header_row(rows) is not None]
+    if len(usable) > 1:
+        raise InputError(f"{path} has an 'image' column on several tabs ({some(usable)}). Save one tab as a file.")
+    return tabs[(usable or list(tabs))[0]]
+
+
+def _shown(value: object, number_format: str | None) -> str:
+    """A cell as Excel shows it: case 42 in the format ``00000`` is ``00042``."""
+    if isinstance(value, int) and number_format and set(number_format) == {"0"}:
+        return str(value).zfill(len(number_format))
+    return _clean(value)

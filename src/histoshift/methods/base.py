@@ -1,0 +1,125 @@
+"""What every method shares: checked inputs, a fixed row order, prediction and plain state."""
+
+from abc import ABCMeta, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from histoshift.errors import LimitError, SettingError
+
+FLOATS = [np.float64, np.float32]
+_CHUNK = 2048
+
+
+class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
+    """A classifier for a target site, fitted on labelled source rows and unlabelled target rows.
+
+    No argument of ``fit`` can carry the target's labels by accident.
+
+    Attributes
+    ----------
+    classes_ : (classes,)
+        The source's labels, sorted.
+    transduction_ : (target rows,)
+        The labels given to ``X_target``. They equal ``predict(X_target)``.
+    label_distributions_ : (target rows, classes)
+        Their probabilities.
+    """
+
+    #: The most source and target rows together, for methods that hold a square matrix of them.
+    max_rows: ClassVar[float] = np.inf
+    #: Scores times this are log-probabilities, up to a constant.
+    _sharpness: ClassVar[float] = 1.0
+
+    def fit(self, X: ArrayLike, y: ArrayLike, *, X_target: ArrayLike) -> Self:
+        """Fit on ``X`` (source rows, width) with labels ``y``, and ``X_target`` (target rows, width)."""
+        source, codes, target = self._checked(X, y, X_target)
+        order = content_order(source)
+        self._fit(source[order], codes[order], target[content_order(target)])
+        return self._label_target(target)
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """One score a class, ``(rows, classes)``. Each row's scores depend on that row alone."""
+        check_is_fitted(self)
+        return self._chunked_scores(validate_data(self, X, reset=False, dtype=FLOATS))
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Probabilities, ``(rows, classes)``, in the order of ``classes_``."""
+        return softmax(self._sharpness * self.decision_function(X), axis=1)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The class with the largest score, for each row."""
+        best = self.decision_function(X).argmax(axis=1)
+        return self.classes_[best]
+
+    @classmethod
+    def check_size(cls, rows: int) -> None:
+        """Refuse a job that is past the method's limit."""
+        if rows > cls.max_rows:
+            raise LimitError(
+                f"{cls.__name__} takes at most {cls.max_rows:,} source and target rows together, not {rows:,}. "
+                "Use --method robust, which has no such limit."
+            )
+
+    def get_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """What ``from_state`` needs for predicting, as JSON data and numeric arrays."""
+        check_is_fitted(self)
+        unneeded = ("classes_", "transduction_", "label_distributions_", "feature_names_in_")
+        learned = {name: value for name, value in vars(self).items() if name.endswith("_") and name not in unneeded}
+        plain = {"params": self.get_params(), "classes": self.classes_.tolist()}
+        return plain, {name: np.asarray(value) for name, value in learned.items()}
+
+    @classmethod
+    def from_state(cls, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        """Rebuild a fitted estimator from ``get_state``."""
+        estimator = cls(**plain["params"])
+        estimator.classes_ = np.array(plain["classes"])
+        for name, array in arrays.items():
+            if name.endswith("_") and not name.startswith("_"):
+                setattr(estimator, name, array if array.ndim else array.item())
+        return estimator
+
+    def _checked(self, X: ArrayLike, y: ArrayLike, X_target: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        source, labels = validate_data(self, X, y, dtype=FLOATS)
+        target = validate_data(self, X_target, reset=False, dtype=FLOATS)
+        check_classification_targets(labels)
+        self.check_size(len(source) + len(target))
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise SettingError("The source has only one class. Give labels of at least two.")
+        return source, codes, target
+
+    def _label_target(self, target: np.ndarray) -> Self:
+        scores = self._chunked_scores(target)
+        self.label_distributions_ = softmax(self._sharpness * scores, axis=1)
+        self.transduction_ = self.classes_[scores.argmax(axis=1)]
+        return self
+
+    def _chunked_scores(self, rows: np.ndarray) -> np.ndarray:
+        # In float64, so that rounding cannot make a row's answer depend on the size of its batch.
+        chunks = (rows[start : start + _CHUNK].astype(np.float64) for start in range(0, len(rows), _CHUNK))
+        return np.concatenate([self._scores(chunk) for chunk in chunks])
+
+    @abstractmethod
+    def _fit(self, source: np.ndarray, codes: np.ndarray, target: np.ndarray) -> None:
+        """Learn from source rows, their class numbers, and target rows."""
+
+    @abstractmethod
+    def _scores(self, rows: np.ndarray) -> np.ndarray:
+        """``(rows, classes)`` scores for new rows of the target site."""
+
+
+def content_order(rows: np.ndarray) -> np.ndarray:
+    """An order that depends on the rows' values alone, so that ties and rounding ignore the order of the input."""
+    packed = np.ascontiguousarray(rows)
+    return np.argsort(packed.view(f"V{packed.shape[1] * packed.itemsize}").ravel(), kind="stable")
+
+
+def one_hot(codes: np.ndarray, classes: int) -> np.ndarray:
+    """``(rows, classes)`` indicators. A negative code gives a row of zeros."""
+    return (codes[:, None] == np.arange(classes)).astype(np.float64)

@@ -1,0 +1,23 @@
+"""The matrix of the maximum mean discrepancy, kept as its low-rank factor ``U``: the matrix is ``U @ U.T``."""
+
+import numpy as np
+
+
+def mean_differences(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """One column that subtracts the target's mean from the source's, then one such column a class.
+
+    ``source`` and ``target`` are ``(rows, classes)`` memberships. Column ``c`` times its transpose is ``L_c`` in
+    equation 5 of UDALSP. The target's half is zero for a class that the target lacks.
+    """
+
+    def means(membership: np.ndarray) -> np.ndarray:
+        groups = np.column_stack([np.ones(len(membership)), membership])
+        sizes = groups.sum(axis=0)
+        return groups / np.where(sizes > 0, sizes, 1)
+
+    return np.vstack([means(source), -means(target)])
+
+
+def unit_frobenius(factor: np.ndarray) -> np.ndarray:
+    """Scale ``U`` so that ``U @ U.T`` has Frobenius norm 1."""
+    return factor / np.sqrt(np.linalg.norm(factor.T @ factor))

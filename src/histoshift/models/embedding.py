@@ -1,0 +1,157 @@
+"""Files to features: hash, look in the cache, then decode and embed what is left."""
+
+import logging
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from histoshift.deep.weights import Encoder, EncoderSpec
+from histoshift.errors import ImageError, InputError
+from histoshift.executor import imap
+from histoshift.io.cache import Arrays, Cache
+from histoshift.io.features import Features
+from histoshift.io.files import data_hash, file_hash
+from histoshift.io.images import read_image, resize, unreadable
+from histoshift.io.inputs import ImageSet
+from histoshift.progress import track
+
+if TYPE_CHECKING:
+    from histoshift.deep.inference import FastNetwork
+    from histoshift.device import Device
+
+log = logging.getLogger(__name__)
+
+# Raise this whenever the same file and encoder would give other arrays, so that old cache entries are passed over.
+_PIPELINE = 1
+_SAVE_EVERY = 64
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """How to compute. Nothing here changes a result beyond rounding."""
+
+    device: str = "auto"
+    precision: str = "auto"
+    cache: bool = True
+
+
+class Embedder:
+    """Embeds sets of images with one encoder. The network is built only if the cache lacks an image."""
+
+    def __init__(self, encoder: Encoder, hardware: Hardware) -> None:
+        self.encoder = encoder
+        self.hardware = hardware
+        self.cache = Cache(hardware.cache)
+
+    @property
+    def identity(self) -> str:
+        return self.encoder.spec.identity
+
+    @cached_property
+    def device(self) -> "Device":
+        from histoshift.device import choose_device
+
+        return choose_device(self.hardware.device, self.hardware.precision)
+
+    @cached_property
+    def network(self) -> "FastNetwork":
+        from histoshift.deep.backbone import load_backbone
+        from histoshift.deep.inference import FastNetwork
+
+        size = self.encoder.spec.size
+        return FastNetwork(load_backbone(self.encoder), self.device, (size, size, 3))
+
+    def embed(self, images: ImageSet) -> ImageSet:
+        """The same set with ``features`` and ``hashes``. Unreadable images move to ``skipped``."""
+        if images.features is not None:
+            return images
+        images = hash_images(images)
+        settings = data_hash(_PIPELINE, self.identity, self.device.precision)
+        keys = [f"{settings[:32]}{digest[:32]}" for digest in images.hashes]
+        found: dict[str, Arrays | ImageError] = dict(self.cache.get(keys))
+        missing = {key: path for key, path in zip(keys, images.paths, strict=True) if key not in found}
+        if missing:
+            results = track(self._compute(list(missing.values())), f"Embedding {images.origin.name}", len(missing))
+            unsaved: dict[str, Arrays] = {}
+            try:
+                for result, key in zip(results, missing, strict=True):
+                    found[key] = result
+                    if not isinstance(result, ImageError):
+                        unsaved[key] = result
+                    if len(unsaved) >= _SAVE_EVERY:
+                        self.cache.put(unsaved)
+                        unsaved = {}
+            finally:
+                self.cache.put(unsaved)
+        log.info("%s: %d embedded, %d from the cache.", images.origin.name, len(missing), len(keys) - len(missing))
+        rows = [found[key] for key in keys]
+        images = images.skip({row: str(result) for row, result in enumerate(rows) if isinstance(result, ImageError)})
+        entries = [entry for entry in rows if not isinstance(entry, ImageError)]
+        arrays = {name: np.concatenate([entry[name] for entry in entries]) for name in entries[0]}
+        owner = np.repeat(np.arange(len(entries)), [len(entry["box"]) for entry in entries])
+        features = Features(arrays.pop("values"), owner, self.encoder.spec.name, self.identity, arrays)
+        return replace(images, features=features)
+
+    def _compute(self, paths: list[Path]) -> Iterator[Arrays | ImageError]:
+        """Decode in one set of threads while the network runs in another."""
+        waiting: deque[Arrays | ImageError] = deque()
+
+        def pixels() -> Iterator[np.ndarray]:
+            for tiles in imap(partial(load_tiles, spec=self.encoder.spec), paths, ahead=16):
+                batch = () if isinstance(tiles, ImageError) else tiles.pop("pixels")
+                waiting.append(tiles)
+                yield from batch
+
+        vectors = []
+        for vector in self.network.map(pixels()):
+            while isinstance(waiting[0], ImageError):
+                yield waiting.popleft()
+            vectors.append(vector)
+            if len(vectors) == len(waiting[0]["box"]):
+                yield waiting[0] | {"values": np.stack(vectors)}
+                waiting.popleft()
+                vectors = []
+        yield from waiting
+
+
+def load_tiles(path: Path, spec: EncoderSpec) -> Arrays | ImageError:
+    """An image's tiles as ``pixels`` at the encoder's size, with the ``box`` of each. The whole image is one tile."""
+    try:
+        image = read_image(path)
+    except ImageError as error:
+        return error
+    box = np.array([[0, 0, image.shape[1], image.shape[0]]])
+    return {"pixels": resize(image, spec.size, spec.size, spec.interpolation)[None], "box": box}
+
+
+def hash_images(images: ImageSet) -> ImageSet:
+    """The same set with the hash of each file. Files that cannot be opened move to ``skipped``."""
+    if images.hashes:
+        return images
+    results = list(track(imap(_hash_or_error, images.paths), f"Reading {images.origin.name}", len(images)))
+    failures = {row: str(result) for row, result in enumerate(results) if isinstance(result, ImageError)}
+    return replace(images, hashes=list(map(str, results))).skip(failures)
+
+
+def check_same_encoder(images: ImageSet, encoder: str, identity: str, width: int | None, other: str) -> None:
+    """Refuse features that another encoder made. Names are compared only where an identity is unknown."""
+    ours = images.tiles
+    same = ours.identity == identity if ours.identity and identity else ours.encoder == encoder
+    if not same or width not in (None, ours.values.shape[1]):
+        detail = " with other weights or settings" if ours.encoder == encoder else ""
+        raise InputError(
+            f"{images.origin} has features of the encoder '{ours.encoder}', but {other} uses '{encoder}'{detail}. "
+            "Embed both with the same encoder."
+        )
+
+
+def _hash_or_error(path: Path) -> str | ImageError:
+    try:
+        return file_hash(path)
+    except (OSError, ValueError) as error:
+        return unreadable(error)

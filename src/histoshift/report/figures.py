@@ -1,0 +1,90 @@
+"""Charts, as data URLs. Colours are Okabe and Ito's, which colour-blind readers can tell apart."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from histoshift.report.page import data_url
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+_MOST_POINTS = 1500
+
+
+def panels(count: int, width: float = 4.8, height: float = 3.8, columns: int = 4) -> tuple[Figure, list[Any]]:
+    """A figure with ``count`` axes."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def rendered(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=100, metadata={"Software": None})
+    return data_url(buffer.getvalue(), "png")
+
+
+def plain_text(name: str) -> str:
+    """Keep a user's word from being read as mathematics, or hidden from a legend."""
+    return " " + name.replace("$", r"\$")
+
+
+def sample_rows(count: int) -> np.ndarray:
+    """Few enough rows to draw."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:_MOST_POINTS])
+
+
+def site_map(
+    classes: Sequence[str],
+    features: np.ndarray,
+    in_target: np.ndarray,
+    codes: tuple[np.ndarray, np.ndarray],
+    scores: np.ndarray,
+) -> str:
+    """Both sites in two dimensions, as the encoder sees them and as the adapted classifier does.
+
+    ``codes`` are each row's class before and after adaptation, and ``scores`` are the adapted classifier's.
+    """
+    figure, axes = panels(2)
+    if len(classes) == 2:
+        margin = scores[:, 1] - scores[:, 0]
+        groups = 2 * in_target + codes[1]
+        rest = features.copy()
+        for group in np.unique(groups):
+            rest[groups == group] -= features[groups == group].mean(axis=0)
+        after = np.column_stack([margin, _principal(rest)[:, 0]])
+        axes[1].axvline(0, color="grey", linewidth=0.8)
+        direction = f"←{plain_text(classes[0])}     score    {plain_text(classes[1])} →"
+        axes[1].set(xlabel=direction, ylabel="variation within a class")
+    else:
+        after = _principal(scores)
+        axes[1].set(xlabel="first component of the scores", ylabel="second component")
+    axes[0].set(xlabel="first component of the features", ylabel="second component")
+    titles = ("Before adaptation", "After adaptation")
+    for panel, points, labels, title in zip(axes, (_principal(features), after), codes, titles, strict=True):
+        panel.set(title=title, xticks=[], yticks=[])
+        for target in (False, True):
+            for code, name in enumerate(classes):
+                chosen = points[(in_target == target) & (labels == code)]
+                style = {"marker": "x", "linewidths": 0.8} if target else {"alpha": 0.25, "linewidths": 0}
+                label = f"{'target' if target else 'source'}:{plain_text(name)}"
+                panel.scatter(*chosen.T, s=16, color=COLOURS[code % len(COLOURS)], label=label, **style)
+    if len(classes) <= len(COLOURS):
+        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return rendered(figure)
+
+
+def _principal(rows: np.ndarray) -> np.ndarray:
+    """The first two principal components, by subspace iteration."""
+    centred = rows - rows.mean(axis=0)
+    basis = np.random.default_rng(0).normal(size=(len(rows), 8)).astype(rows.dtype)
+    for _ in range(5):
+        basis = np.linalg.qr(centred @ (centred.T @ basis))[0]
+    directions = np.linalg.svd(basis.T @ centred, full_matrices=False)[2][:2]
+    return np.pad(centred @ directions.T, ((0, 0), (0, 2 - len(directions))))

@@ -1,0 +1,1 @@
+"""One module a job: inputs in, run folder out."""

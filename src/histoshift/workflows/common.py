@@ -1,0 +1,85 @@
+"""Steps that several workflows share."""
+
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from histoshift.errors import counted, some
+from histoshift.io.files import data_hash, file_hash
+from histoshift.io.inputs import ImageSet
+from histoshift.io.runs import Run
+from histoshift.io.sheets import write_table
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a workflow made: where it is, its main table, its ``run.json``, and a summary that ``str`` gives."""
+
+    path: Path
+    table: pd.DataFrame = field(repr=False)
+    summary: list[str]
+    record: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    def __str__(self) -> str:
+        return "\n".join(self.summary)
+
+
+def plain_settings(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A workflow's arguments as JSON data."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {str(key): plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return value if value is None or isinstance(value, bool | int | float) else str(value)
+
+    return plain({name: value for name, value in arguments.items() if name not in ("out", "overwrite")})
+
+
+def input_paths(*sets: ImageSet) -> list[Path]:
+    """Every place that these inputs are read from, for checking that ``--out`` holds none of them."""
+    folders = {path.parent for images in sets if images.has_pixels for path in images.paths}
+    return [images.origin for images in sets] + sorted(folders)
+
+
+def record_inputs(run: Run, **sets: ImageSet) -> None:
+    """Note each input's place and hash in ``run.json``, and write ``skipped.csv``."""
+    run.record["inputs"] = {
+        role: {
+            "path": str(images.origin.resolve()),
+            "root": str(images.root),
+            "images": len(images),
+            "skipped": len(images.skipped),
+            "sha256": content_hash(images),
+        }
+        for role, images in sets.items()
+    }
+    rows = [(name, reason, role) for role, images in sets.items() for name, reason in images.skipped]
+    write_table(run.stage / "skipped.csv", pd.DataFrame(rows, columns=["image", "reason", "input"]))
+    if rows:
+        names = some((name for name, _, _ in rows), 3)
+        run.warn(f"Skipped {counted(len(rows), 'image')} ({names}); skipped.csv says why.")
+
+
+def content_hash(images: ImageSet) -> str:
+    """A hash of an input's files and of what it says about them."""
+    if not images.has_pixels:
+        return file_hash(images.origin)
+    return data_hash(images.hashes, images.table.to_dict("list"))
+
+
+def listed(counts: dict[str, int]) -> str:
+    """``713 benign, 708 malignant``."""
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def finished(run: Run, table: pd.DataFrame, *lines: str) -> Result:
+    """The result of a run, its summary ending with the warnings and the report's path."""
+    summary = [*lines, *run.record["warnings"], f"Report: {run.folder / 'report.html'}"]
+    return Result(run.folder, table, summary, run.record)

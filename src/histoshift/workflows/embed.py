@@ -1,0 +1,61 @@
+"""``embed``: write images' features to an ``.npz`` file."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from histoshift.catalog import DEFAULT_ENCODER
+from histoshift.errors import InputError, RunError, counted, some
+from histoshift.io.features import read_features, write_features
+from histoshift.io.files import StrPath
+from histoshift.io.inputs import read_images
+from histoshift.io.sheets import write_table
+from histoshift.models.embedding import Embedder, Hardware
+from histoshift.models.store import open_encoder
+from histoshift.workflows.common import Result
+
+
+def embed(
+    images: StrPath,
+    out: StrPath,
+    *,
+    encoder: StrPath = DEFAULT_ENCODER,
+    device: str = "auto",
+    precision: str = "auto",
+    cache: bool = True,
+    overwrite: bool = False,
+) -> Result:
+    """Write ``features``, ``image``, ``encoder``, and ``label`` and ``case`` where known, to the file ``out``.
+
+    Unreadable images are listed beside it, in ``<name>.skipped.csv``.
+    """
+    path, found = Path(out).expanduser(), read_images(images)
+    if found.features is not None:
+        raise InputError(f"{images} holds features already. Give images, a folder or a sheet.")
+    if path.suffix.lower() != ".npz" or path.is_dir():
+        raise RunError(f"{path} is not the name of an .npz file. Give --out one such as features.npz.")
+    if path.exists():
+        if not overwrite:
+            raise RunError(f"{path} exists. Choose another --out, or add --overwrite to replace it.")
+        _check_is_ours(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    found = Embedder(open_encoder(encoder), Hardware(device, precision, cache)).embed(found)
+    write_features(path, found.table, found.tiles)
+    summary = [f"Wrote {found.tiles.values.shape[1]} features for each of {counted(len(found), 'image')} to {path}."]
+    listing = path.with_suffix(".skipped.csv")
+    if found.skipped:
+        write_table(listing, pd.DataFrame(found.skipped, columns=["image", "reason"]))
+        names = some((name for name, _ in found.skipped), 3)
+        summary.append(f"Skipped {counted(len(found.skipped), 'image')} ({names}); {listing} says why.")
+    elif overwrite:
+        listing.unlink(missing_ok=True)
+    return Result(path, found.table, summary)
+
+
+def _check_is_ours(path: Path) -> None:
+    try:
+        ours = bool(read_features(path)[1].identity)
+    except InputError:
+        ours = False
+    if not ours:
+        raise RunError(f"{path} was not written by histoshift, so it is left alone. Choose another --out.")
