@@ -1,0 +1,32 @@
+import pytest
+
+import histoshift
+from histoshift.workflows.demo import draw_sites
+from tests.helpers import write_encoder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HISTOSHIFT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weights") / "tiny"
+    write_encoder(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sites(tmp_path_factory):
+    """Synthetic ``source``, ``target`` and ``truth.csv``. Tests must not change them."""
+    folder = tmp_path_factory.mktemp("sites")
+    draw_sites(folder, source=40, target=20, seed=0, size=96)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, sites, encoder):
+    return histoshift.adapt(sites / "source", sites / "target", tmp_path_factory.mktemp("run"), encoder=encoder).path

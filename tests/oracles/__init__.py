@@ -1,0 +1,1 @@
+"""Slow, literal transcriptions of published equations. They share no code with the package."""

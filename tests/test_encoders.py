@@ -1,0 +1,97 @@
+import json
+import logging
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from timm.layers import SwiGLUPacked
+
+import histoshift
+from histoshift.device import choose_device
+from histoshift.errors import WeightsError
+from histoshift.io.cache import cache_file
+from tests.helpers import write_encoder
+
+VIT = {"img_size": 64, "depth": 2, "embed_dim": 48, "num_heads": 2}
+NETWORKS = {
+    "resnet": ("resnet10t", {}),
+    "efficientnet": ("test_efficientnet", {}),
+    "densenet": ("densenet121", {}),
+    "convnext": ("test_convnext", {}),
+    "vit": ("vit_tiny_patch16_224", VIT),
+    "swiglu": ("vit_tiny_patch16_224", VIT | {"mlp_layer": SwiGLUPacked, "act_layer": torch.nn.SiLU, "reg_tokens": 2}),
+}
+
+
+def features(images, out, **options):
+    return np.load(histoshift.embed(images, out, overwrite=True, **options).path)["features"]
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_fast_network_equals_plain_timm(name, sites, tmp_path):
+    architecture, arguments = NETWORKS[name]
+    network = write_encoder(tmp_path / "weights", architecture, **arguments)
+    path = sites / "target" / "synthetic-000.png"
+    pixels = np.asarray(Image.open(path).resize((64, 64), Image.Resampling.BICUBIC)) / 255
+    inputs = torch.tensor((pixels - [0.7, 0.5, 0.6]) / [0.2, 0.25, 0.3]).float().permute(2, 0, 1)[None]
+    with torch.no_grad():
+        maps = network.forward_features(inputs)
+        if "vit" in architecture:
+            expected = torch.cat([maps[0, 0], maps[0, -16:].mean(dim=0)]).numpy()
+        else:
+            expected = network.forward_head(maps, pre_logits=True)[0].numpy()
+    options = {"encoder": tmp_path / "weights", "device": "cpu"}
+    exact = features(path, tmp_path / "f.npz", precision="float32", **options)[0]
+    np.testing.assert_allclose(exact, expected, atol=1e-3 * np.abs(expected).max())
+    chosen = features(path, tmp_path / "f.npz", **options)[0]
+    assert chosen @ expected / np.linalg.norm(chosen) / np.linalg.norm(expected) > 0.999
+
+
+def test_features_do_not_depend_on_the_batch(sites, encoder, tmp_path):
+    together = features(sites / "target", tmp_path / "f.npz", encoder=encoder, cache=False)
+    alone = features(sites / "target" / "synthetic-007.png", tmp_path / "f.npz", encoder=encoder, cache=False)
+    assert (alone[0] == together[7]).all()
+
+
+def test_the_cache_goes_by_content_weights_and_preprocessing(sites, tmp_path, caplog, monkeypatch):
+    monkeypatch.setenv("HISTOSHIFT_CACHE", str(tmp_path / "cache"))
+    weights, images = tmp_path / "weights", shutil.copytree(sites / "target", tmp_path / "images")
+    write_encoder(weights)
+
+    def embedded(**options):
+        with caplog.at_level(logging.INFO, "histoshift"):
+            histoshift.embed(images, tmp_path / "f.npz", encoder=weights, overwrite=True, **options)
+        return int(caplog.messages[-1].split()[1])
+
+    assert (embedded(), embedded()) == (20, 0)
+    (images / "synthetic-000.png").rename(images / "renamed.png")
+    assert embedded() == 0
+    Image.open(images / "renamed.png").rotate(90).save(images / "renamed.png")
+    assert embedded() == 1
+    assert embedded(precision="bfloat16") + embedded(precision="float32") == 20
+    write_encoder(weights, seed=1)
+    assert embedded() == 20
+    write_encoder(weights, seed=1, size=32)
+    assert embedded() == 20
+    cache_file().write_bytes(b"damaged" * 1000)
+    assert (embedded(), embedded()) == (20, 0)
+
+
+def test_weights_that_do_not_fit_are_refused(sites, tmp_path):
+    write_encoder(tmp_path / "weights")
+    config = json.loads((tmp_path / "weights" / "config.json").read_text())
+    (tmp_path / "weights" / "config.json").write_text(json.dumps(config | {"architecture": "resnet18"}))
+    with pytest.raises(WeightsError, match="does not load as resnet18"):
+        histoshift.embed(sites / "target", tmp_path / "f.npz", encoder=tmp_path / "weights")
+
+
+@pytest.mark.parametrize(
+    ("native", "cap", "expected"), [(True, "ALL", "bfloat16"), (False, "ALL", "float32"), (True, "AVX2", "float32")]
+)
+def test_bfloat16_only_where_it_is_native(native, cap, expected, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
+    assert choose_device("cpu").precision == expected

@@ -1,0 +1,114 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from histoshift.errors import InputError
+from histoshift.io.inputs import read_images, read_labelled, read_unlabelled
+from histoshift.io.labels import positive_class
+from histoshift.io.matching import match_images
+from histoshift.io.sheets import read_sheet, write_table
+
+CLEAN = "image,label,case\na/1.png,benign,007\na/2.png,benign,007\nb/é.png,malignant,12\n"
+ROWS = [["a/1.png", "benign", "007"], ["a/2.png", "benign", "007"], ["b/é.png", "malignant", "12"]]
+MESSY = {
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "old line ends": CLEAN.replace("\n", "\r"),
+    "title": "Colon study, 2026\n\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n,,\n\n"),
+    "spaces and capitals": CLEAN.replace("image,label", " Image , LABEL").replace("2.png,benign", "2.png, Benign "),
+    "empty column": CLEAN.replace("\n", ",\n"),
+    "repeated row": CLEAN + "a/1.png,benign,007\n",
+}
+
+
+def sheet(tmp_path, text):
+    (tmp_path / "sheet.csv").write_bytes(text.encode())
+    return tmp_path / "sheet.csv"
+
+
+@pytest.mark.parametrize("form", MESSY)
+def test_a_messy_sheet_reads_as_the_clean_one(form, tmp_path):
+    assert read_images(sheet(tmp_path, MESSY[form])).table.to_numpy().tolist() == ROWS
+
+
+def test_a_workbook_keeps_the_zeros_that_excel_shows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["Study"], [], ["Image", "Label", "Case"], *[[a, b, int(c)] for a, b, c in ROWS]]:
+        book.active.append(row)
+    book.active["C4"].number_format = book.active["C5"].number_format = "000"
+    book.save(tmp_path / "sheet.xlsx")
+    assert read_images(tmp_path / "sheet.xlsx").table.to_numpy().tolist() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("file,label\na,b\n", "no 'image' column"),
+        ("image,label\n", "no rows"),
+        (CLEAN + "a\\1.png,malignant,007\n", "more than once"),
+        (CLEAN + ",benign,1\n", "line 5"),
+        (CLEAN + "c,d.png,benign,1\n", "more cells"),
+        ("image,label,Label\na,b,c\n", "more than one column"),
+        ("image,split\na,holdout\n", "holdout"),
+    ],
+)
+def test_an_ambiguous_sheet_is_refused_with_its_cause(text, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        read_images(sheet(tmp_path, text))
+
+
+def test_labels_are_renamed_merged_or_reported_as_missing(tmp_path):
+    images = read_labelled(sheet(tmp_path, "image,label\na,normal\nb,polyp\nc,\nd,cancer\n"), "Normal=ok, polyp=ok")
+    assert images.column("label").tolist() == ["ok", "ok", "cancer"]
+    assert [name for name, _ in images.skipped] == ["c"]
+
+
+def test_a_target_loses_its_labels_on_reading(tmp_path):
+    assert list(read_unlabelled(sheet(tmp_path, "image,Label,mask,case\na,b,c,d\n")).table) == ["image", "case"]
+
+
+def test_a_folder_is_searched_without_litter_or_earlier_outputs(tmp_path):
+    for name in ("a/deep/x.JPG", "b/x.JPG", "b/._x.JPG", "b/Thumbs.db", "run/picture.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "run" / "run.json").write_text('{"tool": "histoshift", "format": 1}')
+    assert read_images(tmp_path).table.to_numpy().tolist() == [["a/deep/x.JPG", "a"], ["b/x.JPG", "b"]]
+
+
+def test_a_pickle_in_an_npz_is_refused(tmp_path):
+    np.savez(tmp_path / "f.npz", features=np.ones((1, 2)), image=np.array(["a"], dtype=object), encoder="e")
+    with pytest.raises(InputError, match="pickled"):
+        read_images(tmp_path / "f.npz")
+
+
+def test_formulas_stay_text_and_read_back(tmp_path):
+    names = ["=cmd()", "@a", "-a.png", "+x", "'=b", "naïve, really"]
+    write_table(tmp_path / "t.csv", pd.DataFrame({"image": names}))
+    with (tmp_path / "t.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert not any(row[0][0] in "=+-@" for row in csv.reader(file))
+    assert read_sheet(tmp_path / "t.csv")["image"].tolist() == names
+
+
+def test_images_match_by_path_then_by_unique_suffix():
+    ours, theirs = ["a/1.png", "a/2.png", "b/2.png", "c/3.png"], ["moved\\C\\3.png", "2.png", "../old/a/1.png"]
+    assert match_images(ours, Path("/data/old"), theirs, Path("/data/new")).tolist() == [2, -1, -1, 0]
+
+
+@pytest.mark.parametrize(
+    ("classes", "expected"),
+    [
+        (["adenocarcinoma", "healthy"], "adenocarcinoma"),
+        (["cancer", "non-cancer"], "cancer"),
+        (["abnormal", "normal"], "abnormal"),
+        (["cat", "dog"], "dog"),
+        (["a", "b", "c"], None),
+    ],
+)
+def test_the_positive_class(classes, expected):
+    assert positive_class(classes) == expected
