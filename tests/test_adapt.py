@@ -22,7 +22,7 @@ def test_a_run_has_predictions_a_model_and_an_offline_report(run, sites):
     assert len(links) > 10 and set(links) == {"data:"}
 
 
-@pytest.mark.parametrize("method", ["udalsp", "none"])
+@pytest.mark.parametrize("method", ["robust", "udalsp", "none"])
 def test_renaming_reordering_and_mislabelling_the_target_changes_nothing(method, sites, encoder, tmp_path):
     options = {"encoder": encoder, "method": method, "cache": False}
     before = histoshift.adapt(sites / "source", sites / "target", tmp_path / "a", **options).table

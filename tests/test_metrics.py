@@ -4,7 +4,8 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 from histoshift.metrics.classification import classification_scores
-from histoshift.metrics.intervals import group_codes, wilson
+from histoshift.metrics.groups import group_codes
+from histoshift.metrics.intervals import wilson
 
 
 @pytest.mark.parametrize(("classes", "positive"), [(2, 1), (2, 0), (4, None)])

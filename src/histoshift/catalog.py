@@ -23,10 +23,13 @@ class ShortName:
 
 
 METHODS = {
+    "robust": Method(
+        "RobustUDALSP", "logistic regression with class-wise alignment, smoothed over the target's mutual neighbours"
+    ),
     "udalsp": Method("UDALSP", "unsupervised domain adaptation with local structure preservation (UDALSP)"),
     "none": Method("Unadapted", "logistic regression on the source alone, with no adaptation"),
 }
-DEFAULT_METHOD = "udalsp"
+DEFAULT_METHOD = "robust"
 
 ENCODERS = {
     "dinov2-small": ShortName("timm/vit_small_patch14_dinov2.lvd142m", 224, "Apache-2.0"),

@@ -53,6 +53,12 @@ def adapt(
     method: o.Method = DEFAULT_METHOD,
     encoder: o.AnyEncoder = None,
     classes: o.Classes = None,
+    positive: o.Positive = None,
+    prevalence: Annotated[str | None, Option(help="The target's known mix: 0.1, 10% or name=0.1,name=0.3.")] = None,
+    sensitivity: Annotated[float | None, Option(help="The share of positives to find, such as 0.98.")] = None,
+    known: Annotated[
+        Path | None, Option(help="A sheet that labels a few target images. They are never scored.")
+    ] = None,
     params: o.Params = None,
     seed: o.Seed = 0,
     device: o.Device = "auto",

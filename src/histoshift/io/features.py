@@ -29,6 +29,11 @@ class Features:
     identity: str = ""
     extras: dict[str, np.ndarray] = field(default_factory=dict)
 
+    @property
+    def first(self) -> np.ndarray:
+        """The row of each image's first tile."""
+        return np.unique(self.owner, return_index=True)[1]
+
     def of_images(self, keep: np.ndarray) -> "Features":
         """The tiles of the images marked in ``keep``, with owners renumbered to match."""
         if keep.all():

@@ -45,11 +45,16 @@ def find_class(name: str, classes: Sequence[str], option: str) -> str:
     raise SettingError(f"{option} names '{name}', which is not a class. The classes are: {some(classes, 20)}.")
 
 
+def healthy_classes(classes: Sequence[str]) -> list[str]:
+    """The classes that are named like the absence of disease."""
+    return [name for name in classes if _HEALTH.search(fold(name))]
+
+
 def positive_class(classes: Sequence[str], chosen: str | None = None) -> str | None:
     """The class to count as positive: the chosen one, else the one named like a disease, else the last of two."""
     if chosen is not None:
         return find_class(chosen, classes, "--positive")
-    unwell = [name for name in classes if not _HEALTH.search(fold(name))]
+    unwell = [name for name in classes if name not in healthy_classes(classes)]
     for candidates in ([name for name in unwell if _DISEASE.search(fold(name))], unwell):
         if len(candidates) == 1:
             return candidates[0]

@@ -2,6 +2,7 @@
 
 from histoshift.methods.base import Adapter
 from histoshift.methods.linear import Unadapted
+from histoshift.methods.robust import RobustUDALSP
 from histoshift.methods.udalsp import UDALSP
 
-__all__ = ["UDALSP", "Adapter", "Unadapted"]
+__all__ = ["UDALSP", "Adapter", "RobustUDALSP", "Unadapted"]

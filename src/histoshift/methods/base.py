@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -46,16 +47,19 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """One score a class, ``(rows, classes)``. Each row's scores depend on that row alone."""
         check_is_fitted(self)
-        return self._chunked_scores(validate_data(self, X, reset=False, dtype=FLOATS))
+        return self._chunked_scores(self._checked_rows(X))
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Probabilities, ``(rows, classes)``, in the order of ``classes_``."""
         return softmax(self._sharpness * self.decision_function(X), axis=1)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The class with the largest score, for each row."""
-        best = self.decision_function(X).argmax(axis=1)
-        return self.classes_[best]
+        """The class of each row."""
+        return self.decide(self.predict_proba(X))
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """The class to call, given each row's probabilities."""
+        return self.classes_[probabilities.argmax(axis=1)]
 
     @classmethod
     def check_size(cls, rows: int) -> None:
@@ -86,7 +90,7 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     def _checked(self, X: ArrayLike, y: ArrayLike, X_target: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         source, labels = validate_data(self, X, y, dtype=FLOATS)
-        target = validate_data(self, X_target, reset=False, dtype=FLOATS)
+        target = self._checked_rows(X_target)
         check_classification_targets(labels)
         self.check_size(len(source) + len(target))
         self.classes_, codes = np.unique(labels, return_inverse=True)
@@ -94,10 +98,13 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
             raise SettingError("The source has only one class. Give labels of at least two.")
         return source, codes, target
 
+    def _checked_rows(self, X: ArrayLike) -> np.ndarray:
+        return validate_data(self, X, reset=False, dtype=FLOATS)
+
     def _label_target(self, target: np.ndarray) -> Self:
         scores = self._chunked_scores(target)
         self.label_distributions_ = softmax(self._sharpness * scores, axis=1)
-        self.transduction_ = self.classes_[scores.argmax(axis=1)]
+        self.transduction_ = self.decide(self.label_distributions_)
         return self
 
     def _chunked_scores(self, rows: np.ndarray) -> np.ndarray:
@@ -105,9 +112,9 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         chunks = (rows[start : start + _CHUNK].astype(np.float64) for start in range(0, len(rows), _CHUNK))
         return np.concatenate([self._scores(chunk) for chunk in chunks])
 
-    @abstractmethod
     def _fit(self, source: np.ndarray, codes: np.ndarray, target: np.ndarray) -> None:
-        """Learn from source rows, their class numbers, and target rows."""
+        """Learn from source rows, their class numbers, and target rows. A method has this, or a ``fit`` of its own."""
+        raise NotImplementedError
 
     @abstractmethod
     def _scores(self, rows: np.ndarray) -> np.ndarray:
@@ -123,3 +130,9 @@ def content_order(rows: np.ndarray) -> np.ndarray:
 def one_hot(codes: np.ndarray, classes: int) -> np.ndarray:
     """``(rows, classes)`` indicators. A negative code gives a row of zeros."""
     return (codes[:, None] == np.arange(classes)).astype(np.float64)
+
+
+def group_means(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The mean row of each group, in the order of the sorted ids."""
+    _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return sparse.csr_array(((1 / sizes[codes]).astype(rows.dtype), (codes, np.arange(len(rows))))) @ rows

@@ -12,6 +12,11 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows / np.where(lengths > 0, lengths, 1)
 
 
+def squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Between each row of ``left`` and each row of ``right``."""
+    return np.maximum((left**2).sum(axis=1)[:, None] - 2 * left @ right.T + (right**2).sum(axis=1), 0)
+
+
 def gaussian_from_products(products: np.ndarray, left: np.ndarray, right: np.ndarray, gamma: float) -> np.ndarray:
     """Turn ``left @ right.T`` into ``exp(-gamma * squared distance)``, in place."""
     products *= 2 * gamma

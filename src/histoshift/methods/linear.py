@@ -21,12 +21,20 @@ class Unadapted(Adapter):
 
     def _fit(self, source: np.ndarray, codes: np.ndarray, target: np.ndarray) -> None:
         scaler = StandardScaler().fit(source)
-        model = LogisticRegression(C=self.C, max_iter=1000).fit(scaler.transform(source), codes)
-        coef, intercept = model.coef_ / scaler.scale_, model.intercept_
-        if len(coef) == 1:
-            coef, intercept = np.vstack([-coef, coef]) / 2, np.hstack([-intercept, intercept]) / 2
-        self.coef_ = coef
-        self.intercept_ = intercept - coef @ scaler.mean_
+        coef, intercept = logistic_regression(scaler.transform(source), codes, self.C)
+        self.coef_ = coef / scaler.scale_
+        self.intercept_ = intercept - self.coef_ @ scaler.mean_
 
     def _scores(self, rows: np.ndarray) -> np.ndarray:
         return rows @ self.coef_.T + self.intercept_
+
+
+def logistic_regression(
+    rows: np.ndarray, codes: np.ndarray, C: float, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients, ``(classes, width)``, and intercepts of a softmax model, also for two classes."""
+    model = LogisticRegression(C=C, max_iter=1000).fit(rows, codes, sample_weight=weights)
+    coef, intercept = model.coef_.astype(np.float64), model.intercept_.astype(np.float64)
+    if len(coef) == 1:
+        return np.vstack([-coef, coef]) / 2, np.hstack([-intercept, intercept]) / 2
+    return coef, intercept

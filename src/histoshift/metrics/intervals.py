@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 Z95 = 1.959963984540054
 
@@ -13,14 +12,6 @@ def wilson(share: float, count: float) -> tuple[float, float]:
     centre = (share + Z95**2 / (2 * count)) / (1 + Z95**2 / count)
     half = Z95 * np.sqrt(share * (1 - share) / count + Z95**2 / (4 * count**2)) / (1 + Z95**2 / count)
     return float(np.clip(centre - half, 0, share)), float(np.clip(centre + half, share, 1))
-
-
-def group_codes(cases: np.ndarray) -> np.ndarray:
-    """Number the cases from 0. An image with an empty case is a case of its own."""
-    codes = pd.factorize(cases, sort=True)[0]
-    alone = cases == ""
-    codes[alone] = len(cases) + np.arange(alone.sum())
-    return np.unique(codes, return_inverse=True)[1]
 
 
 def resampled_weights(groups: np.ndarray, seed: int = 0) -> Iterator[np.ndarray]:

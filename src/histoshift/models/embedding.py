@@ -13,6 +13,8 @@ import numpy as np
 from histoshift.deep.weights import Encoder, EncoderSpec
 from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap
+from histoshift.histology.copies import fingerprint
+from histoshift.histology.quality import measure_quality
 from histoshift.io.cache import Arrays, Cache
 from histoshift.io.features import Features
 from histoshift.io.files import data_hash, file_hash
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Raise this whenever the same file and encoder would give other arrays, so that old cache entries are passed over.
-_PIPELINE = 1
+_PIPELINE = 2
 _SAVE_EVERY = 64
 
 
@@ -94,6 +96,8 @@ class Embedder:
         entries = [entry for entry in rows if not isinstance(entry, ImageError)]
         arrays = {name: np.concatenate([entry[name] for entry in entries]) for name in entries[0]}
         owner = np.repeat(np.arange(len(entries)), [len(entry["box"]) for entry in entries])
+        digests = b"".join(bytes.fromhex(digest)[:16] for digest in images.hashes)
+        arrays["digest"] = np.frombuffer(digests, np.uint8).reshape(-1, 16)[owner]
         features = Features(arrays.pop("values"), owner, self.encoder.spec.name, self.identity, arrays)
         return replace(images, features=features)
 
@@ -113,20 +117,21 @@ class Embedder:
                 yield waiting.popleft()
             vectors.append(vector)
             if len(vectors) == len(waiting[0]["box"]):
-                yield waiting[0] | {"values": np.stack(vectors)}
+                yield waiting[0] | {name: np.stack([tile[name] for tile in vectors]) for name in vector}
                 waiting.popleft()
                 vectors = []
         yield from waiting
 
 
 def load_tiles(path: Path, spec: EncoderSpec) -> Arrays | ImageError:
-    """An image's tiles as ``pixels`` at the encoder's size, with the ``box`` of each. The whole image is one tile."""
+    """An image's tiles as ``pixels`` at the encoder's size, with their measures. The whole image is one tile."""
     try:
         image = read_image(path)
     except ImageError as error:
         return error
-    box = np.array([[0, 0, image.shape[1], image.shape[0]]])
-    return {"pixels": resize(image, spec.size, spec.size, spec.interpolation)[None], "box": box}
+    tile = {"pixels": resize(image, spec.size, spec.size, spec.interpolation), "quality": measure_quality(image)}
+    tile |= fingerprint(image) | {"box": np.array([0, 0, image.shape[1], image.shape[0]])}
+    return {name: array[None] for name, array in tile.items()}
 
 
 def hash_images(images: ImageSet) -> ImageSet:

@@ -1,6 +1,6 @@
-"""A whole predictor: an encoder, the adapted classifier, and the unadapted one to compare it with."""
+"""A whole predictor: an encoder, the adapted classifier, the unadapted one to compare it with, and a screen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -11,26 +11,36 @@ import safetensors.numpy
 from histoshift import methods
 from histoshift.deep.weights import Encoder
 from histoshift.io.cache import pack
-from histoshift.io.features import Features
 from histoshift.io.files import StrPath, read_json, write_bytes, write_json
 from histoshift.io.inputs import ImageSet
-from histoshift.methods import Adapter
+from histoshift.methods.base import Adapter, group_means
+from histoshift.models.duplicates import image_digests
+from histoshift.models.screen import REASONS, Screen
 from histoshift.models.store import DESCRIPTION, load_encoder, opened_model, save_encoder
 
+#: An image is ``uncertain`` if its class has a lower probability than this.
+SURE = 0.9
 _ESTIMATORS = ("classifier", "unadapted")
+_PLAIN = ("method", "positive", "encoder_name", "identity", "known")
 _DECIMALS = 6
 
 
 @dataclass
 class Predictor:
-    """``encoder`` is ``None`` if the model was fitted on features; their ``encoder_name`` and ``identity`` remain."""
+    """``encoder`` is ``None`` if the model was fitted on features; their ``encoder_name`` and ``identity`` remain.
+
+    ``known`` gives, by content hash, the target images whose labels were supplied.
+    """
 
     method: str
     classifier: Adapter
     unadapted: Adapter
+    screen: Screen
+    positive: str | None
     encoder_name: str
     identity: str
     encoder: Encoder | None = None
+    known: dict[str, str] = field(default_factory=dict)
 
     @property
     def classes(self) -> list[str]:
@@ -38,13 +48,22 @@ class Predictor:
 
     def predict(self, images: ImageSet) -> pd.DataFrame:
         """The table of ``predictions.csv`` for an embedded set. Each row depends on its own image alone."""
-        adapted = per_image(self.classifier.predict_proba(images.tiles.values), images.tiles)
-        plain = per_image(self.unadapted.predict_proba(images.tiles.values), images.tiles)
-        names = self.classifier.classes_
-        table = pd.DataFrame({"image": images.table["image"], "label": names[adapted.argmax(axis=1)]})
+        tiles, names = images.tiles, self.classifier.classes_
+        adapted, plain = (group_means(getattr(self, r).predict_proba(tiles.values), tiles.owner) for r in _ESTIMATORS)
+        labels = self.classifier.decide(adapted)
+        given = np.array([self.known.get(digest.tobytes().hex(), "") for digest in image_digests(images)])
+        labels, adapted = (
+            np.where(given == "", labels, given),
+            np.where(given[:, None] == "", adapted, given[:, None] == names),
+        )
+        reasons = group_means(self.screen.reasons(tiles).astype(float), tiles.owner) > 0.5
+        unfamiliar, unsure = reasons.any(axis=1), adapted[labels[:, None] == names] < SURE
+        table = pd.DataFrame({"image": images.table["image"], "label": labels})
         table[[f"p_{name}" for name in names]] = adapted.round(_DECIMALS)
-        table["flag"] = ""
-        table["unadapted"] = names[plain.argmax(axis=1)]
+        table["flag"] = np.select([unfamiliar, unsure], ["unfamiliar", "uncertain"], "")
+        table["reason"] = np.select(list(reasons.T), REASONS, "")
+        table["unadapted"] = self.unadapted.decide(plain)
+        table["known"] = np.where(given == "", "", "yes")
         passed = images.table.drop(columns="image")
         return pd.concat(
             [table, passed.rename(columns=lambda name: f"input_{name}" if name in table else name)], axis=1
@@ -53,12 +72,13 @@ class Predictor:
     def save(self, run: Path) -> None:
         """Write ``run/model``."""
         folder = run / "model"
-        description: dict = {"method": self.method, "encoder": self.encoder_name, "identity": self.identity}
+        description = {name: getattr(self, name) for name in _PLAIN}
         for role in _ESTIMATORS:
             estimator = getattr(self, role)
             plain, arrays = estimator.get_state()
             description[role] = {"estimator": type(estimator).__name__} | plain
             write_bytes(folder / f"{role}.safetensors", pack(arrays))
+        write_bytes(folder / "screen.safetensors", pack(self.screen.arrays()))
         write_json(folder / DESCRIPTION, description)
         if self.encoder:
             save_encoder(folder, self.encoder)
@@ -68,17 +88,11 @@ class Predictor:
         """Open the model of a finished run. No code in it is run."""
         with opened_model(run) as folder:
             description = read_json(folder / DESCRIPTION)
-            known = {name: getattr(methods, name) for name in methods.__all__}
-            classifier, unadapted = (
-                known[description[role]["estimator"]].from_state(
-                    description[role], safetensors.numpy.load((folder / f"{role}.safetensors").read_bytes())
-                )
-                for role in _ESTIMATORS
-            )
-            made_by = description["encoder"], description["identity"], load_encoder(folder)
-            return cls(description["method"], classifier, unadapted, *made_by)
-
-
-def per_image(values: np.ndarray, features: Features) -> np.ndarray:
-    """Average one row a tile into one row an image."""
-    return pd.DataFrame(values).groupby(features.owner).mean().to_numpy()
+            arrays = {
+                n: safetensors.numpy.load((folder / f"{n}.safetensors").read_bytes()) for n in (*_ESTIMATORS, "screen")
+            }
+            kinds = {name: getattr(methods, name) for name in methods.__all__}
+            parts = {name: description[name] for name in _PLAIN}
+            for role in _ESTIMATORS:
+                parts[role] = kinds[description[role]["estimator"]].from_state(description[role], arrays[role])
+            return cls(**parts, screen=Screen.from_arrays(arrays["screen"]), encoder=load_encoder(folder))

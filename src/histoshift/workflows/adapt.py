@@ -5,23 +5,25 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from histoshift import methods
-from histoshift.catalog import DEFAULT_METHOD, METHODS, method_name
-from histoshift.errors import SettingError, unknown
+from histoshift.catalog import DEFAULT_METHOD, method_name
+from histoshift.errors import InputError, SettingError, some
 from histoshift.io.files import StrPath
-from histoshift.io.inputs import ImageSet, class_counts
-from histoshift.io.labels import Renames, parse_renames
+from histoshift.io.inputs import ImageSet, class_counts, read_labelled
+from histoshift.io.labels import Renames, find_class, parse_renames, positive_class
+from histoshift.io.matching import match_images
 from histoshift.io.runs import new_run
-from histoshift.methods import Adapter, Unadapted
+from histoshift.methods import RobustUDALSP
 from histoshift.models.embedding import Hardware
+from histoshift.models.fitting import Parameters, SitePair, make_estimator
 from histoshift.models.predictor import Predictor
 from histoshift.report.figures import sample_rows, site_map
 from histoshift.workflows.common import Result, input_paths, plain_settings, record_inputs
-from histoshift.workflows.predict import write_predictions
+from histoshift.workflows.predictions import write_duplicates, write_predictions
 from histoshift.workflows.sites import choose_embedder, embed_sites, read_sites, without_test_rows
+from histoshift.workflows.truth import class_codes
 
 log = logging.getLogger(__name__)
-Parameters = str | Mapping[str, float] | None
+Prevalence = float | str | Mapping[str, float] | None
 
 
 def adapt(
@@ -32,6 +34,10 @@ def adapt(
     method: str = DEFAULT_METHOD,
     encoder: StrPath | None = None,
     classes: Renames = None,
+    positive: str | None = None,
+    prevalence: Prevalence = None,
+    sensitivity: float | None = None,
+    known: StrPath | None = None,
     params: Parameters = None,
     seed: int = 0,
     device: str = "auto",
@@ -48,46 +54,72 @@ def adapt(
     classifier = make_estimator(method, params)
     labelled, unlabelled = read_sites(source, target, classes)
     classifier.check_size(len(labelled) + len(without_test_rows(unlabelled)))
-    with new_run(out, "adapt", settings, input_paths(labelled, unlabelled), overwrite=overwrite) as run:
+    names = list(class_counts(labelled))
+    positive = positive_class(names, positive)
+    if isinstance(classifier, RobustUDALSP):
+        if positive is None and sensitivity is not None:
+            raise SettingError(f"--sensitivity needs a class. Give --positive one of: {some(names, 20)}.")
+        classifier.set_params(
+            prevalence=_shares(prevalence, names, positive), sensitivity=sensitivity, positive=positive
+        )
+        classifier.check_settings(names)
+    elif (prevalence, sensitivity, known) != (None, None, None):
+        raise SettingError(f"--prevalence, --sensitivity and --known need --method robust, not {method}.")
+    given = _known_labels(known, unlabelled, names, parse_renames(classes)) if known is not None else {}
+    inputs = input_paths(labelled, unlabelled, also=[known, encoder])
+    with new_run(out, "adapt", settings, inputs, overwrite=overwrite) as run:
         embedder = choose_embedder([labelled, unlabelled], encoder, Hardware(device, precision, cache))
         labelled, unlabelled = embed_sites(embedder, labelled, unlabelled)
         run.record |= {"source_counts": class_counts(labelled), "renames": parse_renames(classes)}
         record_inputs(run, source=labelled, target=unlabelled)
         log.info("Fitting %s.", method)
-        tiles = labelled.tiles
-        data = {"X": tiles.values, "y": labelled.column("label")[tiles.owner]}
-        data["X_target"] = without_test_rows(unlabelled).tiles.values
-        made_by = tiles.encoder, tiles.identity, embedder.encoder if embedder else None
-        predictor = Predictor(method, classifier.fit(**data), Unadapted().fit(**data), *made_by)
+        pair = SitePair(labelled, unlabelled, np.array([given.get(name, "") for name in unlabelled.table["image"]]))
+        predictor = pair.predictor(method, pair.fit(classifier), positive, embedder.encoder if embedder else None)
         predictor.save(run.stage)
-        return write_predictions(run, predictor, unlabelled, _site_map(predictor, labelled, unlabelled))
+        write_duplicates(run, pair.copies, source=labelled, target=unlabelled)
+        return write_predictions(run, predictor, unlabelled, pair.copies[1], site_map=_site_map(predictor, pair))
 
 
-def make_estimator(method: str, params: Parameters = None) -> Adapter:
-    """A method's estimator, with any of its numeric parameters set from ``name=value,...``."""
-    estimator = getattr(methods, METHODS[method].estimator)()
-    defaults = estimator.get_params()
-    pairs = (
-        [pair.partition("=")[::2] for pair in params.split(",")] if isinstance(params, str) else (params or {}).items()
-    )
-    for name, value in pairs:
-        name = "lam" if name.strip() == "lambda" else name.strip()
-        if name not in defaults:
-            raise unknown(f"parameter of {method}", name, defaults)
+def _shares(prevalence: Prevalence, classes: list[str], positive: str | None) -> dict[str, float] | None:
+    """Read ``0.1``, ``10%`` or ``name=0.1,name=0.3``."""
+    if prevalence is None:
+        return None
+    if not isinstance(prevalence, Mapping):
+        text = str(prevalence)
+        if "=" not in text and positive is None:
+            raise SettingError(f"--prevalence needs class names, as in {classes[0]}=0.1, or give --positive.")
+        pairs = [part.rpartition("=")[::2] for part in text.split(",")] if "=" in text else [(str(positive), text)]
+    else:
+        pairs = [(name, str(share)) for name, share in prevalence.items()]
+    shares = {}
+    for name, share in pairs:
         try:
-            number = float(value)
-            estimator.set_params(**{name: type(defaults[name])(number)})
-        except (ValueError, OverflowError) as error:
-            raise SettingError(f"--params gives '{value}' for {name}. Write it as name=number,name=number.") from error
-    return estimator
+            number = float(share.replace("%", "").replace(",", ".")) / (100 if "%" in share else 1)
+        except ValueError as error:
+            raise SettingError(f"Cannot read --prevalence '{share}'. Write it as 0.1, 10% or name=0.1.") from error
+        shares[find_class(name, classes, "--prevalence")] = number
+    return shares
 
 
-def _site_map(predictor: Predictor, source: ImageSet, target: ImageSet) -> str:
-    chosen = sample_rows(len(source.tiles.values))
-    known, unknown = source.tiles.values[chosen], target.tiles.values[sample_rows(len(target.tiles.values))]
-    truth = np.searchsorted(predictor.classes, source.column("label")[source.tiles.owner[chosen]])
-    features = np.vstack([known, unknown])
+def _known_labels(known: StrPath, target: ImageSet, classes: list[str], renames: dict[str, str]) -> dict[str, str]:
+    """The supplied labels, by the target's names for the images."""
+    labelled = read_labelled(known)
+    labels, names = np.array(classes)[class_codes(labelled, classes, renames)], labelled.column("image")
+    found = match_images(names.tolist(), labelled.root, target.column("image").tolist(), target.root)
+    if (found < 0).any():
+        raise InputError(f"{known} names images that are not in the target: {some(names[found < 0])}. Correct them.")
+    if (held := (target.column("split")[found] == "test") | (labelled.column("split") == "test")).any():
+        raise InputError(f"{known} labels test rows, which no fit may use: {some(names[held])}. Remove them.")
+    blank = f" Passing over {len(labelled.skipped)} with no label." if labelled.skipped else ""
+    log.info("Known target labels: %d.%s", len(found), blank)
+    return dict(zip(target.column("image")[found].tolist(), labels.tolist(), strict=True))
+
+
+def _site_map(predictor: Predictor, pair: SitePair) -> str:
+    chosen, target = sample_rows(len(pair.labels)), pair.target.tiles.values
+    truth, new = np.searchsorted(predictor.classes, pair.labels[chosen]), target[sample_rows(len(target))]
+    features = np.vstack([pair.source.tiles.values[chosen], new])
     scores = predictor.classifier.decision_function(features)
-    before = np.r_[truth, predictor.unadapted.decision_function(unknown).argmax(axis=1)]
-    after = np.r_[truth, scores[len(known) :].argmax(axis=1)]
-    return site_map(predictor.classes, features, np.arange(len(features)) >= len(known), (before, after), scores)
+    before = np.r_[truth, predictor.unadapted.decision_function(new).argmax(axis=1)]
+    after = np.r_[truth, scores[len(truth) :].argmax(axis=1)]
+    return site_map(predictor.classes, features, np.arange(len(features)) >= len(truth), (before, after), scores)

@@ -1,6 +1,6 @@
 """Steps that several workflows share."""
 
-import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,10 @@ from typing import Any
 import pandas as pd
 
 from histoshift.errors import counted, some
-from histoshift.io.files import data_hash, file_hash
+from histoshift.io.files import StrPath, data_hash, file_hash
 from histoshift.io.inputs import ImageSet
 from histoshift.io.runs import Run
 from histoshift.io.sheets import write_table
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,10 +40,11 @@ def plain_settings(arguments: dict[str, Any]) -> dict[str, Any]:
     return plain({name: value for name, value in arguments.items() if name not in ("out", "overwrite")})
 
 
-def input_paths(*sets: ImageSet) -> list[Path]:
+def input_paths(*sets: ImageSet, also: Iterable[StrPath | None] = ()) -> list[Path]:
     """Every place that these inputs are read from, for checking that ``--out`` holds none of them."""
     folders = {path.parent for images in sets if images.has_pixels for path in images.paths}
-    return [images.origin for images in sets] + sorted(folders)
+    others = [path for name in also if name is not None and (path := Path(name).expanduser()).exists()]
+    return [images.origin for images in sets] + others + sorted(folders)
 
 
 def record_inputs(run: Run, **sets: ImageSet) -> None:

@@ -40,7 +40,7 @@ def demo(
     )
     scores = evaluate(folder, data / "truth.csv")
     summary = [
-        f"Synthetic data: {_SOURCE_IMAGES} labelled drawings from one site, and {scores.n} from another stain and scale.",
+        f"Synthetic data: {_SOURCE_IMAGES} labelled drawings, and {scores.n} in another stain and scale.",
         f"Accuracy without adaptation: {scores.unadapted_accuracy:.1%}",
         f"Accuracy with adaptation:    {scores.metrics['accuracy']['value']:.1%}",
         result.summary[-1],

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from histoshift.errors import InputError, RunError, counted, some
+from histoshift.errors import InputError, RunError, counted
 from histoshift.io.files import StrPath
-from histoshift.io.inputs import ImageSet, read_labelled
-from histoshift.io.labels import Renames, fold, positive_class
-from histoshift.io.matching import match_images
+from histoshift.io.inputs import read_labelled
+from histoshift.io.labels import Renames, positive_class
 from histoshift.io.runs import read_run
 from histoshift.io.sheets import read_sheet
+from histoshift.metrics.calibration import brier_score, calibration_error
 from histoshift.metrics.classification import Score, classification_scores, confusion_matrix
-from histoshift.metrics.intervals import group_codes
+from histoshift.metrics.groups import group_codes, independent_groups
+from histoshift.workflows.truth import class_codes, match_truth
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,9 @@ class Evaluation:
     confusion: list[list[int]]
     metrics: dict[str, Score]
     unadapted_accuracy: float
+    brier: float
+    calibration_error: float
+    referral: list[dict[str, Any]]
     resampled_by: str
     notes: list[str]
 
@@ -53,6 +57,10 @@ class Evaluation:
             lines.append(f"{title:18}{value:>7}" + (f"   {low} to {high}" if value != "n/a" else ""))
         rows, columns = ([f"{word} {name}" for name in self.classes] for word in ("truly", "called"))
         lines += ["", pd.DataFrame(self.confusion, index=rows, columns=columns).to_string(), ""]
+        lines += [
+            f"Referring {r['rule']} ({r['referred']:.1%}) leaves {r['accuracy']:.1%} accuracy." for r in self.referral
+        ]
+        lines.append(f"Calibration error {self.calibration_error:.3f}; Brier score {self.brier:.3f}.")
         return "\n".join([*lines, f"The unadapted model's accuracy is {self.unadapted_accuracy:.1%}.", *self.notes])
 
 
@@ -64,16 +72,24 @@ def evaluate(
     if "predictions.csv" not in record.get("outputs", {}):
         raise RunError(f"{run} was written by '{record['command']}' and has no predictions. Give a run of 'adapt'.")
     names: list[str] = record["classes"]
-    chosen = positive_class(names, positive)
-    table, probabilities = _read_predictions(Path(run).expanduser() / "predictions.csv", names)
+    chosen = record["positive"] if positive is None else positive_class(names, positive)
+    folder = Path(run).expanduser()
+    table, probabilities = _read_predictions(folder / "predictions.csv", names)
     labelled = read_labelled(truth, classes)
     codes = class_codes(labelled, names, record.get("renames", {}))
     found, notes = match_truth(table["image"].tolist(), Path(record["inputs"]["target"]["root"]), labelled)
-    scored = found >= 0
-    table, found, codes = table[scored], found[scored], codes[found[scored]]
+    given = (table["known"] != "").to_numpy() & (found >= 0)
+    if given.any():
+        notes.append(f"Left out {counted(int(given.sum()), 'image')} whose label was given to the model.")
+    scored = (found >= 0) & ~given
+    if not scored.any():
+        raise InputError(f"Every label in {truth} was given to the model by --known. Score on other images.")
+    table, found, codes, probabilities = table[scored], found[scored], codes[found[scored]], probabilities[scored]
     cases = labelled.column("case")[found]
     if not any(cases) and "case" in table:
         cases = table["case"].to_numpy(dtype=str)
+    copies = read_sheet(folder / "duplicates.csv").query("input == 'target'").set_index("image")["group"]
+    groups = independent_groups(cases, group_codes(table["image"].map(copies).fillna("").to_numpy(dtype=str)))
     called = pd.Index(names).get_indexer(table["label"])
     index = names.index(chosen) if chosen is not None else None
     return Evaluation(
@@ -81,48 +97,33 @@ def evaluate(
         positive=chosen,
         classes=names,
         confusion=confusion_matrix(codes, called, len(names)).tolist(),
-        metrics=classification_scores(codes, called, probabilities[scored], index, group_codes(cases), seed),
+        metrics=classification_scores(codes, called, probabilities, index, groups, seed),
         unadapted_accuracy=float(np.mean(table["unadapted"].to_numpy(dtype=str) == np.array(names)[codes])),
+        brier=brier_score(codes, probabilities),
+        calibration_error=calibration_error(codes, probabilities),
+        referral=_referral(codes == called, table["flag"].to_numpy(dtype=str), probabilities.max(axis=1)),
         resampled_by="case" if any(cases) else "image",
         notes=notes,
     )
 
 
-def class_codes(labelled: ImageSet, classes: list[str], renames: dict[str, str]) -> np.ndarray:
-    """Each label's number among ``classes``. A label that is no class is renamed as the source's was."""
-    numbers = {fold(name): number for number, name in enumerate(classes)}
-    numbers = {old: numbers[fold(new)] for old, new in renames.items() if fold(new) in numbers} | numbers
-    labels, rows = np.unique(labelled.column("label"), return_inverse=True)
-    if strangers := [label for label in labels if fold(label) not in numbers]:
-        raise InputError(
-            f"{labelled.origin} has labels that match no class ({some(strangers)}). Its labels are: {some(labels, 30)}. "
-            f"The model's classes are: {some(classes, 30)}. Map them with --classes old=new."
-        )
-    return np.array([numbers[fold(label)] for label in labels])[rows]
-
-
-def match_truth(names: list[str], root: Path, labelled: ImageSet) -> tuple[np.ndarray, list[str]]:
-    """Each image's row in ``labelled`` or -1, and notes that name whatever did not match."""
-    others = labelled.column("image")
-    found = match_images(names, root, others.tolist(), labelled.root)
-    if (found < 0).all():
-        raise InputError(
-            f"No image in {labelled.origin} (such as {others[0]}) matches exactly one of the run's (such as {names[0]}). "
-            "Name them as the run does."
-        )
-    left_out = {
-        "with no true label": [name for name, row in zip(names, found, strict=True) if row < 0],
-        f"in {labelled.origin.name} with no prediction": np.delete(others, found[found >= 0]).tolist(),
-        f"in {labelled.origin.name} with an empty label": [name for name, _ in labelled.skipped],
-    }
-    return found, [f"Left out {counted(len(v), 'image')} {why}: {some(v, 3)}." for why, v in left_out.items() if v]
+def _referral(right: np.ndarray, flags: np.ndarray, confidence: np.ndarray) -> list[dict[str, Any]]:
+    """Accuracy on the images that are left when some go to a pathologist."""
+    rank = confidence.argsort(kind="stable").argsort() + 1
+    rules = {"flagged images": flags != ""}
+    rules |= {f"the least sure {name}": rank <= len(rank) / part for name, part in (("tenth", 10), ("fifth", 5))}
+    return [
+        {"rule": rule, "referred": float(sent.mean()), "accuracy": float(right[~sent].mean())}
+        for rule, sent in rules.items()
+        if 0 < sent.sum() < len(sent)
+    ]
 
 
 def _read_predictions(path: Path, classes: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
     table = read_sheet(path)
     try:
         cells = table[[f"p_{name}" for name in classes]].to_numpy(dtype=str)
-        if not table[["label", "unadapted"]].isin(classes).all(axis=None):
+        if not table[["label", "unadapted", "flag", "known"]].iloc[:, :2].isin(classes).all(axis=None):
             raise ValueError("a label is not one of the classes")
         return table, np.char.replace(cells, ",", ".").astype(float)
     except (KeyError, ValueError) as error:

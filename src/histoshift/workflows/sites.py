@@ -32,7 +32,7 @@ def without_test_rows(images: ImageSet) -> ImageSet:
 
 
 def choose_embedder(sets: list[ImageSet], encoder: StrPath | None, hardware: Hardware) -> Embedder | None:
-    """The encoder asked for, else that of an ``.npz`` among the inputs, else the default. ``None`` if none is needed."""
+    """The encoder asked for, else that of an ``.npz`` among the inputs, else the default; if one is needed."""
     stored = [images for images in sets if images.features is not None]
     if encoder is None and len(stored) == len(sets):
         return None

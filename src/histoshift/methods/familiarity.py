@@ -1,0 +1,72 @@
+"""Whether an image is like those that a model was adapted to."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from histoshift.methods.base import content_order, group_means
+from histoshift.methods.kernels import squared_distances
+
+#: With fewer distinct target images than this, the source stands in as the reference.
+MIN_REFERENCE = 30
+_MOST_ROWS = 1500
+_AXES = 96
+_CORE = 0.85
+_FOLDS = 4
+_DEVIATIONS = 3.0
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """A Gaussian fitted to the bulk of the target, so that strays within the target do not vouch for each other.
+
+    ``limit`` is the distance past which a row is unfamiliar. Nine in ten held-out target rows lay within ``usual``.
+    """
+
+    centre: np.ndarray
+    axes: np.ndarray
+    floor: float
+    limit: float = np.inf
+    usual: float = np.inf
+
+    @classmethod
+    def fit(cls, source: np.ndarray, codes: np.ndarray, target: np.ndarray, groups: np.ndarray) -> Self:
+        """``codes`` are the source's classes. Target rows of one of the ``groups`` are held out together."""
+        class_means = group_means(source, codes)
+        # Differences between classes are familiar even where the target happens to have only one.
+        contrasts = (class_means - class_means.mean(axis=0)) / np.sqrt(len(class_means))
+        small = len(np.unique(groups)) < MIN_REFERENCE
+        rows, groups = (source, np.arange(len(source))) if small else (target, groups)
+        order = content_order(rows)
+        order = order[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_ROWS)).astype(int)]
+        rows, folds = rows[order].astype(np.float64), pd.factorize(groups[order])[0] % _FOLDS
+        distances = np.sort(squared_distances(rows, rows), axis=1)[:, len(rows) // 8]
+        for _ in range(2):
+            core = distances <= np.quantile(distances, _CORE)
+            for held in (folds == fold for fold in np.unique(folds)):
+                rest = core & ~held if (core & ~held).any() else core
+                distances[held] = cls._gaussian(rows[rest], contrasts).distances(rows[held])
+        model = cls._gaussian(rows[core], contrasts)
+        low, middle = np.quantile(np.log(distances + 1e-12), [0.16, 0.5])
+        limit, usual = np.exp(middle + _DEVIATIONS * (middle - low)), np.quantile(distances, 0.9)
+        if small:
+            usual = max(limit, np.median(model.distances(target)))
+            limit = 1.5 * usual
+        return cls(model.centre, model.axes, model.floor, float(limit), float(usual))
+
+    @classmethod
+    def _gaussian(cls, rows: np.ndarray, contrasts: np.ndarray) -> Self:
+        centre = rows.mean(axis=0)
+        spread = np.vstack([(rows - centre) / np.sqrt(len(rows)), contrasts])
+        floor = (spread**2).sum() / spread.shape[1] + 1e-12
+        probe = np.random.default_rng(0).normal(size=(spread.shape[1], min(_AXES, *spread.shape)))
+        basis = np.linalg.qr(spread @ (spread.T @ (spread @ probe)))[0]
+        _, lengths, axes = np.linalg.svd(basis.T @ spread, full_matrices=False)
+        return cls(centre, axes * np.sqrt(lengths**2 / (lengths**2 + floor))[:, None], floor)
+
+    def distances(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's Mahalanobis distance."""
+        centred = rows - self.centre
+        return np.sqrt(((centred**2).sum(axis=1) - ((centred @ self.axes.T) ** 2).sum(axis=1)).clip(min=0) / self.floor)

@@ -1,0 +1,39 @@
+"""How far probabilities can be believed, and what they say of the mix of classes."""
+
+import numpy as np
+
+from histoshift.metrics.intervals import wilson
+
+_BINS = 10
+_SURE = 0.9
+
+
+def brier_score(truth: np.ndarray, probabilities: np.ndarray) -> float:
+    """Half the mean squared distance from the true class's corner; for two classes, the usual ``(p - y)^2``."""
+    return float(((probabilities - np.eye(probabilities.shape[1])[truth]) ** 2).sum(axis=1).mean() / 2)
+
+
+def calibration_error(truth: np.ndarray, probabilities: np.ndarray) -> float:
+    """The mean gap between the likeliest class's probability and its accuracy, in ten bins of equal width."""
+    confidence = probabilities.max(axis=1)
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    return float(np.abs(np.bincount(bins, confidence - (probabilities.argmax(axis=1) == truth))).sum() / len(truth))
+
+
+def prevalence_interval(probabilities: np.ndarray, groups: np.ndarray) -> list[dict[str, float]]:
+    """Each class's share of the images, with an interval for both sampling and the model's doubt.
+
+    The low end counts only images that are surely of the class, and the high end all that are not surely of another.
+    Each is widened by Wilson's interval, at the effective number of independent ``groups``.
+    """
+    sizes = np.bincount(groups)
+    effective = sizes.sum() ** 2 / (sizes**2).sum()
+    likeliest, sure = probabilities.argmax(axis=1), probabilities.max(axis=1) >= _SURE
+    return [
+        {
+            "value": float(np.mean(likeliest == c)),
+            "low": wilson(float(np.mean((likeliest == c) & sure)), effective)[0],
+            "high": wilson(float(np.mean((likeliest == c) | ~sure)), effective)[1],
+        }
+        for c in range(probabilities.shape[1])
+    ]

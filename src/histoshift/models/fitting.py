@@ -1,0 +1,107 @@
+"""Fit a whole predictor on two embedded sites."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from histoshift import methods
+from histoshift.catalog import METHODS
+from histoshift.deep.weights import Encoder
+from histoshift.errors import SettingError, unknown
+from histoshift.io.inputs import ImageSet
+from histoshift.methods import Adapter, RobustUDALSP, Unadapted
+from histoshift.metrics.groups import independent_groups
+from histoshift.models.duplicates import copy_groups, image_digests
+from histoshift.models.predictor import Predictor
+from histoshift.models.screen import Screen
+
+Parameters = str | Mapping[str, float] | None
+
+
+def make_estimator(method: str, params: Parameters = None) -> Adapter:
+    """A method's estimator, with any of its numeric parameters set from ``name=value,...``."""
+    estimator = getattr(methods, METHODS[method].estimator)()
+    defaults = {name: value for name, value in estimator.get_params().items() if isinstance(value, int | float)}
+    pairs = (
+        [pair.partition("=")[::2] for pair in params.split(",")] if isinstance(params, str) else (params or {}).items()
+    )
+    for name, value in pairs:
+        name = "lam" if name.strip() == "lambda" else name.strip()
+        if name not in defaults:
+            raise unknown(f"parameter of {method}", name, defaults)
+        try:
+            number = type(defaults[name])(float(value))
+            if number != float(value) or not 0 <= number < np.inf:
+                raise ValueError(value)
+        except (ValueError, OverflowError) as error:
+            kind = "a number" if isinstance(defaults[name], float) else "a whole number"
+            raise SettingError(f"'{value}' is not a value for {name}. Write {name}= and {kind}, 0 or more.") from error
+        estimator.set_params(**{name: number})
+    return estimator
+
+
+@dataclass
+class SitePair:
+    """An embedded source and target. ``given`` has a label for each target image that is known, else ``""``."""
+
+    source: ImageSet
+    target: ImageSet
+    given: np.ndarray | None = None
+
+    @cached_property
+    def copies(self) -> list[np.ndarray]:
+        """The group of near-duplicates of each source image and of each target image."""
+        return copy_groups(self.source, self.target)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """The label of each source tile."""
+        return self.source.column("label")[self.source.tiles.owner]
+
+    @cached_property
+    def screen(self) -> Screen:
+        groups = independent_groups(self.target.column("case"), self.copies[1])[self._usable]
+        tiles = self.target.tiles.of_images(self._usable)
+        return Screen.fit(self.source.tiles, self.labels, tiles, groups[tiles.owner])
+
+    def fit(self, estimator: Adapter) -> Adapter:
+        """Fit one estimator, handing it as much as it can use."""
+        source, target = self.source.tiles, self.target.tiles
+        usable = self._usable[target.owner]
+        if not isinstance(estimator, RobustUDALSP):
+            return estimator.fit(source.values, self.labels, X_target=target.values[usable])
+        given = self._known[target.owner]
+        supplied = (self.given if self.given is not None else self._known)[target.owner] != ""
+        unlabelled = usable & (given == "") & ~self.screen.reasons(target)[:, :2].any(axis=1)
+        unlabelled = unlabelled if unlabelled.any() else usable
+        return estimator.fit(
+            source.values,
+            self.labels,
+            X_target=target.values[unlabelled],
+            cases=independent_groups(self.source.column("case"), self.copies[0])[source.owner],
+            copies=self.copies[0][source.owner],
+            target_copies=self.copies[1][target.owner][unlabelled],
+            X_known=target.values[supplied] if supplied.any() else None,
+            y_known=given[supplied],
+        )
+
+    def predictor(self, method: str, classifier: Adapter, positive: str | None, encoder: Encoder | None) -> Predictor:
+        """The whole predictor around a fitted classifier."""
+        digests = (digest.tobytes().hex() for digest in image_digests(self.target))
+        known = {digest: label for digest, label in zip(digests, self._known.tolist(), strict=True) if label}
+        made_by = self.source.tiles.encoder, self.source.tiles.identity, encoder
+        return Predictor(method, classifier, self.fit(Unadapted()), self.screen, positive, *made_by, known)
+
+    @property
+    def _usable(self) -> np.ndarray:
+        return self.target.column("split") != "test"
+
+    @cached_property
+    def _known(self) -> np.ndarray:
+        """``given``, extended to the copies of each known image."""
+        if self.given is None:
+            return np.full(len(self.target), "")
+        by_group = {group: label for group, label in zip(self.copies[1], self.given, strict=True) if label}
+        return np.array([own or by_group.get(group, "") for group, own in zip(self.copies[1], self.given, strict=True)])
