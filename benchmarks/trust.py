@@ -78,9 +78,7 @@ def strays(data, sites):
 
 def picked(*parts):
     """Join rows of several sets of features."""
-    extras = {
-        name: np.concatenate([tiles.extras[name][rows] for tiles, rows in parts]) for name in ("texture", "quality")
-    }
+    extras = {name: np.concatenate([tiles.extras[name][rows] for tiles, rows in parts]) for name in ["appearance"]}
     values = np.concatenate([tiles.values[rows] for tiles, rows in parts])
     return Features(values, np.arange(len(values)), "", "", extras)
 
@@ -95,9 +93,7 @@ def unfamiliar(sites, others):
                 for name, n in (("kidney", 12), ("blank", 4))
             ]
             tiles = picked((site.images.tiles, rows), *mixed)
-            screen = Screen.fit(
-                sites[source].images.tiles, sites[source].y, tiles, np.r_[site.cases[rows], -1 - np.arange(16)]
-            )
+            screen = Screen.fit(sites[source].images.tiles, tiles, np.r_[site.cases[rows], -1 - np.arange(16)])
             flagged = screen.reasons(tiles).any(axis=1)
             rare = flagged[:300][site.y[rows] == (prevalence < 50)].mean() if prevalence in (5, 95) else np.nan
             blurred = screen.reasons(others["blurred"]).any(axis=1).mean()
@@ -112,7 +108,7 @@ def drift(sites):
         half = site.cases % 2 == 0
         rows, new = site.draw(50, 100, among=half), site.draw(50, 101, 60, among=~half)
         tiles = picked((site.images.tiles, rows))
-        screen = Screen.fit(sites[source].images.tiles, sites[source].y, tiles, site.cases[rows])
+        screen = Screen.fit(sites[source].images.tiles, tiles, site.cases[rows])
         paler = embedded((255 * (read_image(site.images.paths[row]) / 255) ** 0.5).astype(np.uint8) for row in new)
         warned = []
         for seed in range(20):

@@ -33,7 +33,10 @@ def test_turned_mirrored_and_zoomed_copies_are_found():
 @needs_data
 def test_the_finder_agrees_with_the_published_groups():
     sheet = read_table(DATA / "colon" / "tampa.csv").sort_values("case")[:300]
-    found, cases = groups_of(read_image(DATA / "colon" / name) for name in sheet["image"]), pd.factorize(sheet["case"])[0]
+    found, cases = (
+        groups_of(read_image(DATA / "colon" / name) for name in sheet["image"]),
+        pd.factorize(sheet["case"])[0],
+    )
     ours, theirs = (np.triu(g[:, None] == g, 1) for g in (found, cases))
     assert theirs[ours].mean() > 0.95 and ours[theirs].mean() > 0.6
 
@@ -52,9 +55,9 @@ def test_calibration_measures_on_a_worked_example():
 
 
 def test_a_cluster_of_strays_does_not_vouch_for_itself():
-    Xs, ys, Xt, _ = shifted_blobs(0, target=(150, 150), width=64)
+    Xs, _, Xt, _ = shifted_blobs(0, target=(150, 150), width=64)
     Xt[:15] += np.random.default_rng(1).normal(size=64)
-    model = Familiarity.fit(Xs, ys, Xt, np.arange(300))
+    model = Familiarity.fit(Xs, Xt, np.arange(300), 1.0, 3.5)
     far = model.distances(Xt) > model.limit
     assert far[:15].all() and far[15:].mean() < 0.03
 
@@ -110,7 +113,10 @@ def test_prevalence_and_sensitivity_are_saved_with_the_model(tmp_path):
     record = json.loads((tmp_path / "run" / "run.json").read_text())
     assert record["given_prevalence"] == {"cancer": 0.1}
     assert record["prevalence"]["cancer"]["low"] < 0.1 < record["prevalence"]["cancer"]["high"]
-    assert ((fitted.table["label"] == "cancer") == (fitted.table["p_cancer"] >= record["operating_point"]["threshold"] - 1e-6)).all()
+    assert (
+        (fitted.table["label"] == "cancer")
+        == (fitted.table["p_cancer"] >= record["operating_point"]["threshold"] - 1e-6)
+    ).all()
     assert "rests on" in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
     assert histoshift.predict(tmp_path / "run", inputs[1], tmp_path / "new").table.equals(fitted.table)
     assert "from 0 to 1" in error_of("adapt", *inputs, "--out", tmp_path / "x", "--prevalence", "10")

@@ -7,13 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["adapt", "demo", "embed", "evaluate", "predict"]
+__all__ = ["adapt", "compare", "demo", "embed", "evaluate", "finetune", "normalize", "predict"]
 
 if TYPE_CHECKING:
     from histoshift.workflows.adapt import adapt
+    from histoshift.workflows.compare import compare
     from histoshift.workflows.demo import demo
     from histoshift.workflows.embed import embed
     from histoshift.workflows.evaluate import evaluate
+    from histoshift.workflows.finetune import finetune
+    from histoshift.workflows.normalize import normalize
     from histoshift.workflows.predict import predict
 
 

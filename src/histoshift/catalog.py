@@ -7,10 +7,11 @@ from histoshift.errors import unknown
 
 @dataclass(frozen=True)
 class Method:
-    """``estimator`` names a class in :mod:`histoshift.methods`."""
+    """``estimator`` names a class in :mod:`histoshift.methods` or, for a ``deep`` method, in :mod:`histoshift.deep`."""
 
     estimator: str
     title: str
+    deep: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,19 @@ METHODS = {
     ),
     "udalsp": Method("UDALSP", "unsupervised domain adaptation with local structure preservation (UDALSP)"),
     "none": Method("Unadapted", "logistic regression on the source alone, with no adaptation"),
+    "tca": Method("TCA", "transfer component analysis (TCA)"),
+    "jda": Method("JDA", "joint distribution adaptation (JDA)"),
+    "gfk": Method("GFK", "the geodesic flow kernel (GFK)"),
+    "otgl": Method("OTGL", "optimal transport with a group lasso (OT-GL)"),
+    "jgsa": Method("JGSA", "joint geometrical and statistical alignment (JGSA)"),
+    "artl": Method("ARTL", "adaptation regularisation (ARTL)"),
+    "meda": Method("MEDA", "manifold embedded distribution alignment (MEDA)"),
+    "pgcd": Method("PGCD", "probability-based graph embedding (PGCD)"),
+    "finetune": Method("SourceOnly", "a network trained on the source alone", deep=True),
+    "dan": Method("DAN", "a deep adaptation network (DAN)", deep=True),
+    "jan": Method("JAN", "a joint adaptation network (JAN)", deep=True),
+    "cdan": Method("CDAN", "a conditional domain adversarial network (CDAN+E)", deep=True),
+    "dcan": Method("DCAN", "a domain conditioned adaptation network (DCAN)", deep=True),
 }
 DEFAULT_METHOD = "robust"
 
@@ -38,11 +52,21 @@ ENCODERS = {
     "resnet18": ShortName("timm/resnet18.a1_in1k", 224, "Apache-2.0"),
 }
 DEFAULT_ENCODER = "dinov2-small"
+DEFAULT_ARCHITECTURE = "resnet18"
+PAPER_ENCODER = "resnet50"
+STAINS = ("none", "macenko")
 
 
 def method_name(typed: str) -> str:
     """The catalogue's key for a method's name as someone typed it."""
-    name = typed.strip().lower().replace("-", "")
+    name = typed.strip().lower().replace("-", "").replace("mdda", "meda")
     if name not in METHODS:
         raise unknown("method", typed, METHODS)
     return name
+
+
+def is_paper(preset: str | None) -> bool:
+    """Whether ``--preset`` asks for a paper's own settings."""
+    if preset not in (None, "paper"):
+        raise unknown("preset", str(preset), ["paper"])
+    return preset == "paper"

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from histoshift import __version__
-from histoshift.catalog import DEFAULT_ENCODER, DEFAULT_METHOD
+from histoshift.catalog import DEFAULT_ARCHITECTURE, DEFAULT_ENCODER
 from histoshift.cli import options as o
 from histoshift.cli.console import call
 
@@ -50,8 +50,12 @@ def adapt(
     source: o.Source,
     target: o.Target,
     out: o.Out,
-    method: o.Method = DEFAULT_METHOD,
+    method: o.Method = None,
     encoder: o.AnyEncoder = None,
+    preset: o.Preset = None,
+    stain: o.Stain = "none",
+    reference: o.Reference = None,
+    epochs: o.Epochs = None,
     classes: o.Classes = None,
     positive: o.Positive = None,
     prevalence: Annotated[str | None, Option(help="The target's known mix: 0.1, 10% or name=0.1,name=0.3.")] = None,
@@ -104,6 +108,8 @@ def embed(
     images: o.Images,
     out: Annotated[Path, Option(help="The .npz file to write.")],
     encoder: o.Encoder = DEFAULT_ENCODER,
+    stain: o.Stain = "none",
+    reference: o.Reference = None,
     device: o.Device = "auto",
     precision: o.Precision = "auto",
     cache: o.Cache = True,
@@ -111,6 +117,63 @@ def embed(
 ) -> None:
     """Write images' features to a file that adapt and predict also take."""
     typer.echo(call("embed", locals()))
+
+
+@app.command()
+def compare(
+    source: o.Source,
+    target: o.Target,
+    out: o.Out,
+    truth: Annotated[Path | None, Option(help="The target's true labels, used only to score.")] = None,
+    methods: Annotated[str | None, Option(help="A,B,... or all.", show_default="all that work on features")] = None,
+    encoder: o.AnyEncoder = None,
+    preset: o.Preset = None,
+    stain: Annotated[str, Option(help="none, macenko or both.")] = "none",
+    reference: o.Reference = None,
+    sweep: Annotated[bool, Option("--sweep", help="Also vary UDALSP's p, alpha, beta and lambda.")] = False,
+    repeats: Annotated[int, Option(min=1, help="How often to train each deep method.")] = 3,
+    epochs: o.Epochs = None,
+    classes: o.Classes = None,
+    positive: o.Positive = None,
+    seed: o.Seed = 0,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
+    cache: o.Cache = True,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Run several methods on one pair of sites."""
+    typer.echo(call("compare", locals()))
+
+
+@app.command()
+def finetune(
+    data: Annotated[Path, Argument(help="Labelled images: a folder with a subfolder for each class, or a sheet.")],
+    out: o.Out,
+    arch: Annotated[
+        str | None, Option(help="The weights to start from, as --encoder.", show_default=DEFAULT_ARCHITECTURE)
+    ] = None,
+    preset: o.Preset = None,
+    epochs: o.Epochs = None,
+    batch_size: Annotated[int | None, Option(min=2, help="Images a step.")] = None,
+    lr: Annotated[float | None, Option(help="The learning rate.")] = None,
+    stain: o.Stain = "none",
+    reference: o.Reference = None,
+    classes: o.Classes = None,
+    positive: o.Positive = None,
+    seed: o.Seed = 0,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
+    cache: o.Cache = True,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Train a pretrained network on labelled images, for predict or as an encoder."""
+    typer.echo(call("finetune", locals()))
+
+
+@app.command()
+def normalize(images: o.Images, out: o.Out, reference: o.Reference = None, overwrite: o.Overwrite = False) -> None:
+    """Repaint images in one stain, by Macenko's method."""
+    typer.echo(call("normalize", locals()))
 
 
 def main() -> None:

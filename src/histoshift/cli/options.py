@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from histoshift.catalog import DEFAULT_ENCODER, ENCODERS, METHODS
+from histoshift.catalog import DEFAULT_ENCODER, DEFAULT_METHOD, ENCODERS, METHODS
 
 _ANY = "an image, a folder, a sheet (CSV, TSV, xlsx) or an .npz"
 _MACHINE = "Machine"
@@ -18,7 +18,13 @@ Target = Annotated[Path, Argument(help=f"The images to classify: {_ANY}. Any lab
 Images = Annotated[Path, Argument(help="An image, a folder or a sheet (CSV, TSV, xlsx).")]
 Run = Annotated[Path, Argument(help="A run folder.")]
 Out = Annotated[Path, Option(help="The folder to write.")]
-Method = Annotated[str, Option(help=f"One of: {', '.join(METHODS)}.")]
+Method = Annotated[str | None, Option(help=f"One of: {', '.join(METHODS)}.", show_default=DEFAULT_METHOD)]
+Preset = Annotated[
+    str | None, Option(help="'paper' fine-tunes ResNet-50 on the source with the UDALSP paper's settings.")
+]
+Epochs = Annotated[int | None, Option(min=1, help="The most epochs, wherever a network is trained.")]
+Stain = Annotated[str, Option(help="none, or macenko to normalise each image's stain first.")]
+Reference = Annotated[Path | None, Option(help="An image whose stain to normalise to.", show_default="a fixed one")]
 Encoder = Annotated[str, Option(help=f"One of {_ENCODERS}.")]
 AnyEncoder = Annotated[str | None, Option(help=f"One of {_ENCODERS}.", show_default=DEFAULT_ENCODER)]
 Classes = Annotated[str | None, Option(help="Rename or merge labels: old=new,old=new.")]

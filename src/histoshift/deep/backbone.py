@@ -28,15 +28,28 @@ class Backbone(nn.Module):
     def __init__(self, network: Any, spec: EncoderSpec) -> None:
         super().__init__()
         self.network = network
+        self.spec = spec
         self.register_buffer("mean", 255 * torch.tensor(spec.mean), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(spec.std), persistent=False)
         self.input_dtype = torch.float32
+
+    @property
+    def is_transformer(self) -> bool:
+        return isinstance(self.network, VisionTransformer) and self.network.cls_token is not None
+
+    @property
+    def width(self) -> int:
+        """The length of the feature vector."""
+        network = self.network
+        return (
+            2 * network.embed_dim if self.is_transformer else getattr(network, "head_hidden_size", network.num_features)
+        )
 
     def forward(self, pixels: Tensor) -> Tensor:
         network = self.network
         inputs = ((pixels - self.mean) / self.std).to(self.input_dtype).permute(0, 3, 1, 2)
         maps = network.forward_features(inputs)
-        if isinstance(network, VisionTransformer) and network.cls_token is not None:
+        if self.is_transformer:
             tokens = maps.float()
             return torch.cat([tokens[:, 0], tokens[:, network.num_prefix_tokens :].mean(dim=1)], dim=1)
         return network.forward_head(maps, pre_logits=True).float()
@@ -49,6 +62,7 @@ def load_backbone(encoder: Encoder) -> Backbone:
         if not timm.is_model(spec.architecture) or any(c in spec.architecture for c in ":/\\"):
             raise ValueError(f"timm has no architecture '{spec.architecture}'")
         state = safetensors.torch.load_file(encoder.weights)
+        names = set(state)
         arguments = {name: value for name, value in spec.arguments.items() if not name.startswith(_LOADING_ARGUMENTS)}
         defaults = timm.models.get_pretrained_cfg(spec.architecture)
         if defaults is not None and defaults.fixed_input_size:
@@ -56,6 +70,8 @@ def load_backbone(encoder: Encoder) -> Backbone:
         source = {"state_dict": state, "custom_load": False, "file": None, "url": None, "hf_hub_id": None}
         arguments = _implied_arguments(state) | arguments | {"num_classes": 0}
         network = timm.create_model(spec.architecture, pretrained=True, pretrained_cfg_overlay=source, **arguments)
+        if missing := [name for name in dict(network.named_parameters()) if name not in names]:
+            raise ValueError(f"it lacks {missing[0]}")
     except (RuntimeError, ValueError, TypeError, safetensors.SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise WeightsError(

@@ -1,10 +1,9 @@
 """Run a network fast: folded batch norm, packed weights, and one single-threaded stream a core."""
 
 import copy
-import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import partial
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -37,37 +36,23 @@ class FastNetwork:
             self.backbone.network.to(device.dtype, memory_format=torch.channels_last)
             self.backbone.input_dtype = device.dtype
             if pack:
-                _pack(self.backbone, trace.shapes, rectified)
+                with _one_thread():  # The best layout depends on the thread count.
+                    _pack(self.backbone, trace.shapes, rectified)
         self.backbone.to(device.name)
-        self._seen = threading.local()
-        if stages := list(getattr(self.backbone.network, "feature_info", [])):
-            middle = stages[(len(stages) - 1) // 2]
-            hook = partial(self._keep_texture, middle["num_chs"])
-            self.backbone.network.get_submodule(middle["module"]).register_forward_hook(hook)
 
-    def map(self, images: Iterable[np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
-        """For each uint8 image in order, yield the output's ``values`` and the middle layer's mean, ``texture``."""
-        threads = torch.get_num_threads()
+    def map(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Yield the output for each uint8 image, in order."""
         # Whole images side by side scale better than one image split over cores, and do not stall on a busy PC.
-        streams = threads if self.device.kind == "cpu" else 1
-        torch.set_num_threads(1)
-        try:
+        with _one_thread() as cores:
+            streams = cores if self.device.kind == "cpu" else 1
             for outputs in imap(self._run, batched(images, self.batch), workers=streams):
                 yield from outputs
-        finally:
-            torch.set_num_threads(threads)
 
-    def _run(self, images: list[np.ndarray]) -> list[dict[str, np.ndarray]]:
+    def _run(self, images: list[np.ndarray]) -> np.ndarray:
+        torch.get_num_threads()  # This gives a new thread torch's thread count before oneDNN first asks for it.
         padded = np.stack(images + images[-1:] * (self.batch - len(images)))
         with torch.inference_mode():
-            outputs = {"values": self.backbone(torch.from_numpy(padded).to(self.device.name))} | vars(self._seen)
-            arrays = {name: output.cpu().numpy() for name, output in outputs.items()}
-        return [{name: array[row] for name, array in arrays.items()} for row in range(len(images))]
-
-    def _keep_texture(self, channels: int, module: nn.Module, inputs: tuple, output: Tensor) -> None:
-        if isinstance(output, Tensor):
-            maps = output.movedim(1, -1) if output.ndim == 4 and output.shape[1] == channels else output
-            self._seen.texture = nn.functional.layer_norm(maps.flatten(1, -2).float(), maps.shape[-1:]).mean(dim=1)
+            return self.backbone(torch.from_numpy(padded).to(self.device.name))[: len(images)].cpu().numpy()
 
     def _fold(self, trace: "_Trace", sample: Tensor, fuse_relu: bool) -> set[str]:
         """Fold each batch norm into the convolution before it. Return the convolutions that a ReLU then follows."""
@@ -89,6 +74,16 @@ class FastNetwork:
         for name in relus.values():
             folded.set_submodule(name, nn.Identity())
         return set(relus)
+
+
+@contextmanager
+def _one_thread() -> Iterator[int]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield threads
+    finally:
+        torch.set_num_threads(threads)
 
 
 class _Trace:

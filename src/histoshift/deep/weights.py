@@ -17,7 +17,10 @@ CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """How to build an encoder and prepare its input. ``digest`` is the SHA-256 of its weights file."""
+    """How to build an encoder and prepare its input.
+
+    ``digest`` is the SHA-256 of its weights file, and ``stain`` the reference that images are normalised to, if any.
+    """
 
     name: str
     architecture: str
@@ -28,6 +31,7 @@ class EncoderSpec:
     digest: str
     licence: str = "not stated"
     arguments: dict[str, Any] = field(default_factory=dict)
+    stain: list[float] | None = None
 
     @property
     def identity(self) -> str:

@@ -8,8 +8,9 @@ from scipy.spatial import KDTree
 
 _SIDE, _RINGS, _SPOKES = 112, 32, 64
 _CANDIDATES = 16
-# Unrelated fields of real tissue correlate at about 0.18, and 99% of them under 0.3.
-_SAME = 0.42
+# Unrelated fields of real tissue correlate at about 0.18. A regular lattice of glands can reach 0.65, but does so at
+# several angles, so a match must also stand out from the best one at any other angle.
+_ALIKE, _MARGIN, _IDENTICAL = 0.42, 0.33, 0.9
 
 _radius = np.geomspace(10, _SIDE / 2 - 2, _RINGS)[:, None]
 _angle = np.arange(_SPOKES) * 2 * np.pi / _SPOKES
@@ -41,9 +42,17 @@ def matching_pairs(rings: np.ndarray, colours: np.ndarray) -> np.ndarray:
         spectra = fft.rfft2(rings[np.r_[row, others]].astype(np.float32) / 32, s=(_RINGS * 3 // 2, _SPOKES))
         mirrored = np.roll(spectra[0, ::-1], 1, axis=0).conj()
         match = fft.irfft2(np.stack([spectra[0], mirrored])[:, None] * spectra[1:].conj())
-        same = others[match.max(axis=(0, 2, 3)) > _SAME * _RINGS * _SPOKES]
+        same = others[_is_copy(match.max(axis=2).swapaxes(0, 1) / (_RINGS * _SPOKES))]
         found.append(np.column_stack([np.full(len(same), row), same]))
     return np.vstack(found)
+
+
+def _is_copy(match: np.ndarray) -> np.ndarray:
+    """``match`` is ``(pairs, 2, spokes)``: the correlation at each angle, as it is and mirrored."""
+    flat = match.reshape(len(match), 2 * _SPOKES)
+    best, (mirror, angle) = flat.max(axis=1), np.divmod(flat.argmax(axis=1)[:, None], _SPOKES)
+    np.put_along_axis(flat, mirror * _SPOKES + (angle + np.arange(-3, 4)) % _SPOKES, 0, axis=1)
+    return (best > _IDENTICAL) | ((best > _ALIKE) & (best - flat.max(axis=1) > _MARGIN))
 
 
 def components(count: int, pairs: np.ndarray) -> np.ndarray:

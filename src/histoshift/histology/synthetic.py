@@ -28,17 +28,17 @@ def draw_field(site: Site, malignant: bool, rng: np.random.Generator, size: int 
     """Benign fields have round glands with an even ring of nuclei. Malignant glands are ragged and crowded."""
     scale = site.scale * rng.uniform(0.9, 1.1)
     texture = cv2.resize(rng.normal(size=(56, 20)).astype(np.float32), (_FIELD, _FIELD), interpolation=cv2.INTER_CUBIC)
-    eosin, haematoxylin = 0.55 + 0.1 * np.rot90(texture, rng.integers(4)), np.zeros((_FIELD, _FIELD), np.float32)
+    eosin, haematoxylin = 0.55 + 0.1 * np.rot90(texture, int(rng.integers(4))), np.zeros((_FIELD, _FIELD), np.float32)
     eosin = np.ascontiguousarray(eosin, dtype=np.float32)
     for centre in rng.uniform(0, _FIELD, (int(140 / scale**2), 2)):
         _nucleus(haematoxylin, centre, (4.5 * scale, 2.5 * scale), rng.uniform(0, 180), 0.8)
-    atypia = rng.uniform(0.55, 1.0) if malignant else rng.uniform(0.0, 0.2)
+    atypia = rng.uniform(0.35, 0.6) if malignant else rng.uniform(0.05, 0.2)
     spacing = 150 * scale
     grid = np.arange(-1, _FIELD / spacing + 1)
     origin = rng.uniform(0, spacing, 2)
     for row in grid:
         for column in grid:
-            centre = origin + spacing * (np.array([column + row % 2 / 2, row * 0.9]) + rng.normal(0, 0.05, 2))
+            centre = origin + spacing * (np.array([column + row % 2 / 2, row * 0.9]) + rng.normal(0, 0.09, 2))
             _gland(haematoxylin, eosin, centre, scale, atypia, rng)
     strength = rng.uniform(0.85, 1.15, 2)
     density = strength[0] * haematoxylin[..., None] * site.haematoxylin + strength[1] * eosin[..., None] * site.eosin
@@ -56,7 +56,7 @@ def _gland(
     rng: np.random.Generator,
 ) -> None:
     angles = np.linspace(0, 2 * np.pi, int(28 + 34 * atypia), endpoint=False)
-    ripple = sum(rng.normal(0, 0.02 + 0.11 * atypia) * np.cos(k * angles + rng.uniform(0, 7)) for k in (2, 3, 4))
+    ripple = rng.normal(0, 0.02 + 0.11 * atypia, 3) @ np.cos(np.outer([2, 3, 4], angles) + rng.uniform(0, 7, (3, 1)))
     rays = (56 * scale * rng.uniform(0.85, 1.1) * (1 + ripple))[:, None] * np.column_stack(
         [np.cos(angles), np.sin(angles)]
     )

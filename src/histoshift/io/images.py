@@ -77,7 +77,7 @@ def _upright_8bit(image: Image.Image, path: Path) -> Image.Image:
         deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
         if deep is None:
             raise ValueError("damaged 16-bit image")
-        planes = [to_8bit(deep[..., 2::-1]), (deep[..., 3:] >> 8).astype(np.uint8)]
+        planes = [to_8bit(deep[..., 2::-1]), (deep[..., 3:] // 256).astype(np.uint8)]
         exif = image.getexif() if image.format == "PNG" else None  # OpenCV turns a TIFF upright itself.
         image = Image.fromarray(np.concatenate(planes, axis=2))
         image.getexif().update(exif or {})

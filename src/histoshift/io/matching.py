@@ -24,7 +24,7 @@ def match_images(names: Sequence[str], root: Path, others: Sequence[str], other_
     for index in sorted(set(range(len(others))) - set(found.tolist())):
         free[_tail(others[index]).rpartition("/")[2]].append(index)
     pairs = []
-    for row in np.flatnonzero(found < 0):
+    for row in np.flatnonzero(found < 0).tolist():
         name, paths = _tail(names[row]), _tail(str(locate(root, names[row])))
         for index in free.get(name.rpartition("/")[2], []):
             if _tail(str(locate(other_root, others[index]))).endswith(name) or paths.endswith(_tail(others[index])):

@@ -1,8 +1,28 @@
 """Features in, labels out: scikit-learn estimators with ``fit(X, y, *, X_target)``."""
 
+from histoshift.methods.artl import ARTL, MEDA
 from histoshift.methods.base import Adapter
+from histoshift.methods.head import NetworkHead
+from histoshift.methods.jgsa import JGSA
 from histoshift.methods.linear import Unadapted
+from histoshift.methods.pgcd import PGCD
 from histoshift.methods.robust import RobustUDALSP
+from histoshift.methods.subspace import GFK, JDA, TCA
+from histoshift.methods.transport import OTGL
 from histoshift.methods.udalsp import UDALSP
 
-__all__ = ["UDALSP", "Adapter", "RobustUDALSP", "Unadapted"]
+__all__ = [
+    "ARTL",
+    "GFK",
+    "JDA",
+    "JGSA",
+    "MEDA",
+    "OTGL",
+    "PGCD",
+    "TCA",
+    "UDALSP",
+    "Adapter",
+    "NetworkHead",
+    "RobustUDALSP",
+    "Unadapted",
+]

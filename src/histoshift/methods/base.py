@@ -98,6 +98,10 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
             raise SettingError("The source has only one class. Give labels of at least two.")
         return source, codes, target
 
+    def _require_positive(self, *names: str) -> None:
+        if wrong := [name for name in names if not getattr(self, name) > 0]:
+            raise SettingError(f"{type(self).__name__} needs {' and '.join(wrong)} above 0.")
+
     def _checked_rows(self, X: ArrayLike) -> np.ndarray:
         return validate_data(self, X, reset=False, dtype=FLOATS)
 

@@ -48,6 +48,16 @@ def capped_scale(scores: np.ndarray, scale: float, accuracy: float) -> float:
     return least if overconfidence(least) >= 0 else brentq(overconfidence, least, scale)
 
 
+def tempered_prior(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The log of the ``shares``, applied only as far as it brings the share of calls nearer to them.
+
+    The full prior would be right for perfectly calibrated scores. With cautious ones it would erase a rare class.
+    """
+    prior, strengths = np.log(shares.clip(min=0.005)), np.linspace(0, 1, 21)
+    called = [np.bincount((scores + s * prior).argmax(axis=1), minlength=len(shares)) for s in strengths]
+    return strengths[np.abs(np.array(called) / len(scores) - shares).sum(axis=1).argmin()] * prior
+
+
 def posterior_at_own_mix(probabilities: np.ndarray) -> np.ndarray:
     """Reweight probabilities made with equal priors by the mix of classes that best explains them."""
     posterior = probabilities

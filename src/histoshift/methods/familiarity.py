@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from histoshift.methods.base import content_order, group_means
+from histoshift.methods.base import content_order
 from histoshift.methods.kernels import squared_distances
 
 #: With fewer distinct target images than this, the source stands in as the reference.
@@ -15,7 +15,6 @@ _MOST_ROWS = 1500
 _AXES = 96
 _CORE = 0.85
 _FOLDS = 4
-_DEVIATIONS = 3.0
 
 
 @dataclass(frozen=True)
@@ -32,11 +31,12 @@ class Familiarity:
     usual: float = np.inf
 
     @classmethod
-    def fit(cls, source: np.ndarray, codes: np.ndarray, target: np.ndarray, groups: np.ndarray) -> Self:
-        """``codes`` are the source's classes. Target rows of one of the ``groups`` are held out together."""
-        class_means = group_means(source, codes)
-        # Differences between classes are familiar even where the target happens to have only one.
-        contrasts = (class_means - class_means.mean(axis=0)) / np.sqrt(len(class_means))
+    def fit(cls, source: np.ndarray, target: np.ndarray, groups: np.ndarray, ridge: float, deviations: float) -> Self:
+        """Target rows of one of the ``groups`` are held out together.
+
+        ``ridge`` times the mean variance is added to the covariance. The limit lies ``deviations`` above the median
+        log distance, in units of the spread below the median, which strays cannot inflate.
+        """
         small = len(np.unique(groups)) < MIN_REFERENCE
         rows, groups = (source, np.arange(len(source))) if small else (target, groups)
         order = content_order(rows)
@@ -47,20 +47,20 @@ class Familiarity:
             core = distances <= np.quantile(distances, _CORE)
             for held in (folds == fold for fold in np.unique(folds)):
                 rest = core & ~held if (core & ~held).any() else core
-                distances[held] = cls._gaussian(rows[rest], contrasts).distances(rows[held])
-        model = cls._gaussian(rows[core], contrasts)
+                distances[held] = cls._gaussian(rows[rest], ridge).distances(rows[held])
+        model = cls._gaussian(rows[core], ridge)
         low, middle = np.quantile(np.log(distances + 1e-12), [0.16, 0.5])
-        limit, usual = np.exp(middle + _DEVIATIONS * (middle - low)), np.quantile(distances, 0.9)
+        limit, usual = np.exp(middle + deviations * (middle - low)), np.quantile(distances, 0.9)
         if small:
             usual = max(limit, np.median(model.distances(target)))
             limit = 1.5 * usual
         return cls(model.centre, model.axes, model.floor, float(limit), float(usual))
 
     @classmethod
-    def _gaussian(cls, rows: np.ndarray, contrasts: np.ndarray) -> Self:
+    def _gaussian(cls, rows: np.ndarray, ridge: float) -> Self:
         centre = rows.mean(axis=0)
-        spread = np.vstack([(rows - centre) / np.sqrt(len(rows)), contrasts])
-        floor = (spread**2).sum() / spread.shape[1] + 1e-12
+        spread = (rows - centre) / np.sqrt(len(rows))
+        floor = ridge * (spread**2).sum() / spread.shape[1] + 1e-12
         probe = np.random.default_rng(0).normal(size=(spread.shape[1], min(_AXES, *spread.shape)))
         basis = np.linalg.qr(spread @ (spread.T @ (spread @ probe)))[0]
         _, lengths, axes = np.linalg.svd(basis.T @ spread, full_matrices=False)

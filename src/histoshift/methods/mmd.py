@@ -21,3 +21,13 @@ def mean_differences(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 def unit_frobenius(factor: np.ndarray) -> np.ndarray:
     """Scale ``U`` so that ``U @ U.T`` has Frobenius norm 1."""
     return factor / np.sqrt(np.linalg.norm(factor.T @ factor))
+
+
+def joint_factor(source: np.ndarray, target: np.ndarray, balance: float = 0.5) -> np.ndarray:
+    """The factor of the baselines' ``M = (1 - balance) C e0 e0' + balance sum(ec ec')``, at Frobenius norm 1.
+
+    A ``target`` with no columns has no pseudo-labels yet, and gives the overall means' term alone.
+    """
+    classes = target.shape[1]
+    weights = np.r_[(1 - balance) * source.shape[1], np.full(classes, balance)]
+    return unit_frobenius(mean_differences(source[:, :classes], target) * np.sqrt(weights))

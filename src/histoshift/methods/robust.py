@@ -17,6 +17,7 @@ from histoshift.methods.calibration import (
     operating_point,
     posterior_at_own_mix,
     score_variance,
+    tempered_prior,
 )
 from histoshift.methods.kernels import graph_of, largest, squared_distances, unit_rows
 from histoshift.methods.linear import logistic_regression
@@ -68,7 +69,7 @@ class RobustUDALSP(Adapter):
         self,
         C: float = 0.01,
         whitening: float = 0.3,
-        alpha: float = 1.0,
+        alpha: float = 4.0,
         p: int = 22,
         anchor: float = 0.3,
         edge: float = 5.0,
@@ -108,7 +109,6 @@ class RobustUDALSP(Adapter):
         """
         source, codes, target = self._checked(X, y, X_target)
         self.check_settings(self.classes_.tolist())
-        self.log_prior_ = self._log_prior(self.classes_.tolist())
         known = self._checked_known(X_known, y_known)
         weights = np.ones(len(source))
         if copies is not None:
@@ -121,11 +121,10 @@ class RobustUDALSP(Adapter):
 
     def check_settings(self, classes: list) -> None:
         """Refuse settings that cannot work with these classes. ``fit`` does so too."""
-        if min(self.C, self.anchor) <= 0 or min(self.whitening, self.alpha, self.p, self.edge, self.max_iter) < 0:
-            raise SettingError("C and anchor must be positive, and the other parameters not negative.")
+        self._require_positive("C", "anchor")
         if self.sensitivity is not None and not 0 < self.sensitivity < 1:
             raise SettingError(f"The sensitivity must lie between 0 and 1, such as 0.98, not {self.sensitivity}.")
-        self._log_prior(classes)
+        self._shares(classes)
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The likeliest class, unless ``sensitivity`` has set a threshold for the positive one."""
@@ -151,7 +150,7 @@ class RobustUDALSP(Adapter):
         labelled = self._whiten(np.vstack([source, known], dtype=source.dtype))
         means = members.T.astype(labelled.dtype) @ labelled[: len(source)]
         balanced = members.sum(axis=1) * weights.sum() / len(self.classes_)
-        problem = labelled, np.r_[codes, known_codes], np.r_[balanced, np.full(len(known), _KNOWN_WEIGHT)]
+        problem = labelled, np.r_[codes, known_codes], np.r_[balanced, _known_weights(known_codes)]
         nodes = self._whiten(np.vstack([nodes, known]))
         self.nodes_ = unit_rows(nodes).astype(np.float32)
         graph, self.reach_ = mutual_graph(self.nodes_, self._neighbours())
@@ -170,6 +169,7 @@ class RobustUDALSP(Adapter):
         agreement = np.mean(first == self.node_smoothed_.argmax(axis=1))
         self.source_accuracy_ = held_out_accuracy(labelled[: len(source)], codes, balanced, cases, self.C)
         self.scale_ = capped_scale(self.node_smoothed_, np.sqrt(2) / variance, agreement * self.source_accuracy_)
+        self.log_prior_ = tempered_prior(self.scale_ * self.node_smoothed_, self._shares(self.classes_.tolist()))
         if self.sensitivity is not None:
             self._set_threshold(self.sensitivity, np.sqrt(2) / self.scale_)
 
@@ -197,13 +197,12 @@ class RobustUDALSP(Adapter):
         gaps = ((scores[links.row] - self.node_scores_[links.col]) ** 2).sum(axis=1)
         return sparse.csr_array((links.data * np.exp(-self.edge * gaps), links.coords), shape=graph.shape)
 
-    def _log_prior(self, classes: list) -> np.ndarray:
+    def _shares(self, classes: list) -> np.ndarray:
         given = {_code(name, classes, "prevalence"): share for name, share in (self.prevalence or {}).items()}
         rest, left = 1 - sum(given.values()), len(classes) - len(given)
         if not all(0 <= share <= 1 for share in given.values()) or rest < -0.01 or (not left and rest > 0.01):
             raise SettingError("The prevalence must be shares from 0 to 1, such as 0.1, that add up to 1 at most.")
-        shares = np.array([given.get(code, rest / max(left, 1)) for code in range(len(classes))])
-        return np.log(shares.clip(min=0.005))  # No stated prevalence rules a class out.
+        return np.array([given.get(code, rest / max(left, 1)) for code in range(len(classes))])
 
     def _set_threshold(self, sensitivity: float, variance: float) -> None:
         classes = self.classes_.tolist()
@@ -293,3 +292,9 @@ def _code(name: Any, classes: list, role: str) -> int:
     if name not in classes:
         raise SettingError(f"{role} names '{name}', which is not among the classes {classes}.")
     return classes.index(name)
+
+
+def _known_weights(codes: np.ndarray) -> np.ndarray:
+    """Labels of a rare class count for more, so that a random sample does not vote it down."""
+    counts = np.bincount(codes)[codes]
+    return _KNOWN_WEIGHT * np.sqrt(counts.min(initial=len(codes)).clip(min=5) / counts.clip(min=5))

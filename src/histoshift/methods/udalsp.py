@@ -3,7 +3,6 @@
 import numpy as np
 from scipy import linalg, sparse
 
-from histoshift.errors import SettingError
 from histoshift.methods.base import Adapter, one_hot
 from histoshift.methods.kernels import gaussian_from_products, neighbour_graph, normalised_laplacian, unit_rows
 from histoshift.methods.mmd import mean_differences, unit_frobenius
@@ -59,8 +58,7 @@ class UDALSP(Adapter):
         self.early_stop = early_stop
 
     def _fit(self, source: np.ndarray, codes: np.ndarray, target: np.ndarray) -> None:
-        if min(self.lam, self.gamma) <= 0 or min(self.alpha, self.beta, self.p) < 0 or self.max_iter < 1:
-            raise SettingError("lam, gamma and max_iter must be positive, and alpha, beta and p not negative.")
+        self._require_positive("lam", "gamma", "max_iter")
         split, size, classes = len(source), len(source) + len(target), len(self.classes_)
         dtype = np.float64 if size <= FLOAT64_ROWS else np.float32
         rows = unit_rows(np.concatenate([source, target], dtype=dtype))

@@ -6,6 +6,7 @@ from histoshift.metrics.intervals import wilson
 
 _BINS = 10
 _SURE = 0.9
+_UNSEEN_ERRORS = 0.05
 
 
 def brier_score(truth: np.ndarray, probabilities: np.ndarray) -> float:
@@ -24,7 +25,8 @@ def prevalence_interval(probabilities: np.ndarray, groups: np.ndarray) -> list[d
     """Each class's share of the images, with an interval for both sampling and the model's doubt.
 
     The low end counts only images that are surely of the class, and the high end all that are not surely of another.
-    Each is widened by Wilson's interval, at the effective number of independent ``groups``.
+    Each is widened by Wilson's interval, at the effective number of independent ``groups``, and again to allow that
+    5% of the images on either side are confidently miscalled.
     """
     sizes = np.bincount(groups)
     effective = sizes.sum() ** 2 / (sizes**2).sum()
@@ -32,8 +34,10 @@ def prevalence_interval(probabilities: np.ndarray, groups: np.ndarray) -> list[d
     return [
         {
             "value": float(np.mean(likeliest == c)),
-            "low": wilson(float(np.mean((likeliest == c) & sure)), effective)[0],
-            "high": wilson(float(np.mean((likeliest == c) | ~sure)), effective)[1],
+            "low": max(
+                0, 1 - (1 - wilson(float(np.mean((likeliest == c) & sure)), effective)[0]) / (1 - _UNSEEN_ERRORS)
+            ),
+            "high": min(1, wilson(float(np.mean((likeliest == c) | ~sure)), effective)[1] / (1 - _UNSEEN_ERRORS)),
         }
         for c in range(probabilities.shape[1])
     ]

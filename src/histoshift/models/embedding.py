@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from histoshift.deep.weights import Encoder, EncoderSpec
+from histoshift.deep.weights import Encoder
 from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap
-from histoshift.histology.copies import fingerprint
-from histoshift.histology.quality import measure_quality
 from histoshift.io.cache import Arrays, Cache
 from histoshift.io.features import Features
 from histoshift.io.files import data_hash, file_hash
-from histoshift.io.images import read_image, resize, unreadable
+from histoshift.io.images import unreadable
 from histoshift.io.inputs import ImageSet
+from histoshift.models.tiles import load_tiles
 from histoshift.progress import track
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Raise this whenever the same file and encoder would give other arrays, so that old cache entries are passed over.
-_PIPELINE = 2
+_PIPELINE = 3
 _SAVE_EVERY = 64
 
 
@@ -70,7 +69,7 @@ class Embedder:
 
     def embed(self, images: ImageSet) -> ImageSet:
         """The same set with ``features`` and ``hashes``. Unreadable images move to ``skipped``."""
-        if images.features is not None:
+        if not images.has_pixels:
             return images
         images = hash_images(images)
         settings = data_hash(_PIPELINE, self.identity, self.device.precision)
@@ -91,15 +90,7 @@ class Embedder:
             finally:
                 self.cache.put(unsaved)
         log.info("%s: %d embedded, %d from the cache.", images.origin.name, len(missing), len(keys) - len(missing))
-        rows = [found[key] for key in keys]
-        images = images.skip({row: str(result) for row, result in enumerate(rows) if isinstance(result, ImageError)})
-        entries = [entry for entry in rows if not isinstance(entry, ImageError)]
-        arrays = {name: np.concatenate([entry[name] for entry in entries]) for name in entries[0]}
-        owner = np.repeat(np.arange(len(entries)), [len(entry["box"]) for entry in entries])
-        digests = b"".join(bytes.fromhex(digest)[:16] for digest in images.hashes)
-        arrays["digest"] = np.frombuffer(digests, np.uint8).reshape(-1, 16)[owner]
-        features = Features(arrays.pop("values"), owner, self.encoder.spec.name, self.identity, arrays)
-        return replace(images, features=features)
+        return _assembled(images, [found[key] for key in keys], self.encoder.spec.name, self.identity)
 
     def _compute(self, paths: list[Path]) -> Iterator[Arrays | ImageError]:
         """Decode in one set of threads while the network runs in another."""
@@ -117,21 +108,30 @@ class Embedder:
                 yield waiting.popleft()
             vectors.append(vector)
             if len(vectors) == len(waiting[0]["box"]):
-                yield waiting[0] | {name: np.stack([tile[name] for tile in vectors]) for name in vector}
+                yield waiting[0] | {"values": np.stack(vectors)}
                 waiting.popleft()
                 vectors = []
         yield from waiting
 
 
-def load_tiles(path: Path, spec: EncoderSpec) -> Arrays | ImageError:
-    """An image's tiles as ``pixels`` at the encoder's size, with their measures. The whole image is one tile."""
-    try:
-        image = read_image(path)
-    except ImageError as error:
-        return error
-    tile = {"pixels": resize(image, spec.size, spec.size, spec.interpolation), "quality": measure_quality(image)}
-    tile |= fingerprint(image) | {"box": np.array([0, 0, image.shape[1], image.shape[0]])}
-    return {name: array[None] for name, array in tile.items()}
+def survey_images(images: ImageSet) -> ImageSet:
+    """Decode and measure every image, but run no network: the features have no width."""
+    if not images.has_pixels:
+        raise InputError(f"{images.origin} holds features, but training a network needs the images. Give those.")
+    images = hash_images(images)
+    rows = track(imap(partial(load_tiles, spec=None), images.paths), f"Checking {images.origin.name}", len(images))
+    return _assembled(images, list(rows), "", "")
+
+
+def _assembled(images: ImageSet, rows: list[Arrays | ImageError], encoder: str, identity: str) -> ImageSet:
+    images = images.skip({row: str(result) for row, result in enumerate(rows) if isinstance(result, ImageError)})
+    entries = [entry for entry in rows if not isinstance(entry, ImageError)]
+    arrays = {name: np.concatenate([entry[name] for entry in entries]) for name in entries[0]}
+    owner = np.repeat(np.arange(len(entries)), [len(entry["box"]) for entry in entries])
+    digests = b"".join(bytes.fromhex(digest)[:16] for digest in images.hashes)
+    arrays["digest"] = np.frombuffer(digests, np.uint8).reshape(-1, 16)[owner]
+    values = arrays.pop("values", np.zeros((len(owner), 0), np.float32))
+    return replace(images, features=Features(values, owner, encoder, identity, arrays))
 
 
 def hash_images(images: ImageSet) -> ImageSet:

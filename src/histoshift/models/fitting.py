@@ -11,7 +11,7 @@ from histoshift.catalog import METHODS
 from histoshift.deep.weights import Encoder
 from histoshift.errors import SettingError, unknown
 from histoshift.io.inputs import ImageSet
-from histoshift.methods import Adapter, RobustUDALSP, Unadapted
+from histoshift.methods import Adapter, RobustUDALSP
 from histoshift.metrics.groups import independent_groups
 from histoshift.models.duplicates import copy_groups, image_digests
 from histoshift.models.predictor import Predictor
@@ -64,7 +64,7 @@ class SitePair:
     def screen(self) -> Screen:
         groups = independent_groups(self.target.column("case"), self.copies[1])[self._usable]
         tiles = self.target.tiles.of_images(self._usable)
-        return Screen.fit(self.source.tiles, self.labels, tiles, groups[tiles.owner])
+        return Screen.fit(self.source.tiles, tiles, groups[tiles.owner])
 
     def fit(self, estimator: Adapter) -> Adapter:
         """Fit one estimator, handing it as much as it can use."""
@@ -72,9 +72,9 @@ class SitePair:
         usable = self._usable[target.owner]
         if not isinstance(estimator, RobustUDALSP):
             return estimator.fit(source.values, self.labels, X_target=target.values[usable])
-        given = self._known[target.owner]
-        supplied = (self.given if self.given is not None else self._known)[target.owner] != ""
-        unlabelled = usable & (given == "") & ~self.screen.reasons(target)[:, :2].any(axis=1)
+        given = self._given[target.owner]
+        supplied = given != ""
+        unlabelled = usable & ~self._told[target.owner] & ~self.screen.reasons(target)[:, :2].any(axis=1)
         unlabelled = unlabelled if unlabelled.any() else usable
         return estimator.fit(
             source.values,
@@ -87,21 +87,24 @@ class SitePair:
             y_known=given[supplied],
         )
 
-    def predictor(self, method: str, classifier: Adapter, positive: str | None, encoder: Encoder | None) -> Predictor:
+    def predictor(
+        self, method: str, classifier: Adapter, unadapted: Adapter | None, positive: str | None, encoder: Encoder | None
+    ) -> Predictor:
         """The whole predictor around a fitted classifier."""
-        digests = (digest.tobytes().hex() for digest in image_digests(self.target))
-        known = {digest: label for digest, label in zip(digests, self._known.tolist(), strict=True) if label}
+        told = zip(image_digests(self.target)[self._told], self._given[self._told].tolist(), strict=True)
+        known = {digest.tobytes().hex(): label for digest, label in sorted(told, key=lambda pair: pair[1])}
         made_by = self.source.tiles.encoder, self.source.tiles.identity, encoder
-        return Predictor(method, classifier, self.fit(Unadapted()), self.screen, positive, *made_by, known)
+        return Predictor(method, classifier, unadapted, self.screen, positive, *made_by, known)
 
     @property
     def _usable(self) -> np.ndarray:
         return self.target.column("split") != "test"
 
-    @cached_property
-    def _known(self) -> np.ndarray:
-        """``given``, extended to the copies of each known image."""
-        if self.given is None:
-            return np.full(len(self.target), "")
-        by_group = {group: label for group, label in zip(self.copies[1], self.given, strict=True) if label}
-        return np.array([own or by_group.get(group, "") for group, own in zip(self.copies[1], self.given, strict=True)])
+    @property
+    def _given(self) -> np.ndarray:
+        return np.full(len(self.target), "") if self.given is None else self.given
+
+    @property
+    def _told(self) -> np.ndarray:
+        """The known images and their copies."""
+        return np.isin(self.copies[1], self.copies[1][self._given != ""])

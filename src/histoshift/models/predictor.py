@@ -11,6 +11,7 @@ import safetensors.numpy
 from histoshift import methods
 from histoshift.deep.weights import Encoder
 from histoshift.io.cache import pack
+from histoshift.io.features import Features
 from histoshift.io.files import StrPath, read_json, write_bytes, write_json
 from histoshift.io.inputs import ImageSet
 from histoshift.methods.base import Adapter, group_means
@@ -29,12 +30,13 @@ _DECIMALS = 6
 class Predictor:
     """``encoder`` is ``None`` if the model was fitted on features; their ``encoder_name`` and ``identity`` remain.
 
-    ``known`` gives, by content hash, the target images whose labels were supplied.
+    A network that was trained end to end has no ``unadapted`` classifier on its features.
+    ``known`` gives, by content hash, the target images whose labels were supplied, and ``""`` for their copies.
     """
 
     method: str
     classifier: Adapter
-    unadapted: Adapter
+    unadapted: Adapter | None
     screen: Screen
     positive: str | None
     encoder_name: str
@@ -49,9 +51,9 @@ class Predictor:
     def predict(self, images: ImageSet) -> pd.DataFrame:
         """The table of ``predictions.csv`` for an embedded set. Each row depends on its own image alone."""
         tiles, names = images.tiles, self.classifier.classes_
-        adapted, plain = (group_means(getattr(self, r).predict_proba(tiles.values), tiles.owner) for r in _ESTIMATORS)
-        labels = self.classifier.decide(adapted)
-        given = np.array([self.known.get(digest.tobytes().hex(), "") for digest in image_digests(images)])
+        labels, adapted = classify(self.classifier, tiles)
+        told = [self.known.get(digest.tobytes().hex()) for digest in image_digests(images)]
+        given = np.array([label or "" for label in told])
         labels, adapted = (
             np.where(given == "", labels, given),
             np.where(given[:, None] == "", adapted, given[:, None] == names),
@@ -62,8 +64,8 @@ class Predictor:
         table[[f"p_{name}" for name in names]] = adapted.round(_DECIMALS)
         table["flag"] = np.select([unfamiliar, unsure], ["unfamiliar", "uncertain"], "")
         table["reason"] = np.select(list(reasons.T), REASONS, "")
-        table["unadapted"] = self.unadapted.decide(plain)
-        table["known"] = np.where(given == "", "", "yes")
+        table["unadapted"] = classify(self.unadapted, tiles)[0] if self.unadapted else ""
+        table["known"] = ["" if label is None else "yes" if label else "copy" for label in told]
         passed = images.table.drop(columns="image")
         return pd.concat(
             [table, passed.rename(columns=lambda name: f"input_{name}" if name in table else name)], axis=1
@@ -73,7 +75,7 @@ class Predictor:
         """Write ``run/model``."""
         folder = run / "model"
         description = {name: getattr(self, name) for name in _PLAIN}
-        for role in _ESTIMATORS:
+        for role in filter(vars(self).get, _ESTIMATORS):
             estimator = getattr(self, role)
             plain, arrays = estimator.get_state()
             description[role] = {"estimator": type(estimator).__name__} | plain
@@ -88,11 +90,18 @@ class Predictor:
         """Open the model of a finished run. No code in it is run."""
         with opened_model(run) as folder:
             description = read_json(folder / DESCRIPTION)
-            arrays = {
-                n: safetensors.numpy.load((folder / f"{n}.safetensors").read_bytes()) for n in (*_ESTIMATORS, "screen")
-            }
             kinds = {name: getattr(methods, name) for name in methods.__all__}
-            parts = {name: description[name] for name in _PLAIN}
-            for role in _ESTIMATORS:
-                parts[role] = kinds[description[role]["estimator"]].from_state(description[role], arrays[role])
-            return cls(**parts, screen=Screen.from_arrays(arrays["screen"]), encoder=load_encoder(folder))
+            parts: dict = {name: description[name] for name in _PLAIN} | {"unadapted": None}
+            for role in filter(description.get, _ESTIMATORS):
+                parts[role] = kinds[description[role]["estimator"]].from_state(description[role], _arrays(folder, role))
+            return cls(**parts, screen=Screen.from_arrays(_arrays(folder, "screen")), encoder=load_encoder(folder))
+
+
+def classify(classifier: Adapter, tiles: Features) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's label and probabilities."""
+    probabilities = group_means(classifier.predict_proba(tiles.values), tiles.owner)
+    return classifier.decide(probabilities), probabilities
+
+
+def _arrays(folder: Path, name: str) -> dict[str, np.ndarray]:
+    return safetensors.numpy.load((folder / f"{name}.safetensors").read_bytes())

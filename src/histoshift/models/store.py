@@ -1,21 +1,26 @@
 """The ``model`` folder of a run: JSON and safetensors under fixed names, with no pickle, paths or case ids."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import safetensors
 
+from histoshift.catalog import ENCODERS, STAINS
 from histoshift.deep.weights import Encoder, EncoderSpec, find_encoder
-from histoshift.errors import RunError
+from histoshift.errors import ImageError, InputError, RunError, SettingError, unknown
+from histoshift.histology.stain import STANDARD, Stains, estimate_stains
 from histoshift.io.files import StrPath, file_hash, read_json, write_json
+from histoshift.io.images import read_image
 from histoshift.io.runs import is_output, read_run
 
 DESCRIPTION = "model.json"
 _WEIGHTS = "encoder.safetensors"
 _SPEC = "encoder.json"
+_NORMALISED = "+macenko"
 
 
 @contextmanager
@@ -46,12 +51,45 @@ def load_encoder(folder: Path) -> Encoder | None:
     return Encoder(spec, folder / _WEIGHTS)
 
 
-def open_encoder(name: StrPath) -> Encoder:
-    """What ``--encoder`` means: a run's encoder, or weights by name or folder."""
-    if not is_output(Path(name).expanduser()):
-        return find_encoder(str(name))
-    with opened_model(name) as folder:
+def open_encoder(name: StrPath, stain: str = "none", reference: StrPath | None = None) -> Encoder:
+    """What ``--encoder``, ``--stain`` and ``--reference`` mean together. A run's encoder keeps its own stain."""
+    if stain not in STAINS:
+        raise unknown("stain", stain, STAINS)
+    bare = str(name).removesuffix(_NORMALISED)
+    normalise = stain == "macenko" or bare != str(name)
+    if reference is not None and not normalise:
+        raise SettingError("--reference is the stain to normalise to. Add --stain macenko.")
+    encoder = _of_run(bare) if is_output(Path(bare).expanduser()) else find_encoder(bare)
+    if not normalise or (encoder.spec.stain and reference is None):
+        return encoder
+    spec = replace(encoder.spec, name=encoder.spec.name + _NORMALISED, stain=reference_stains(reference).to_list())
+    return Encoder(spec, encoder.weights)
+
+
+def known_encoder(name: str, holder: str) -> str:
+    """An encoder's name from someone's file, if it is safe to fetch weights by it: a file never chooses a path."""
+    bare = name.removesuffix(_NORMALISED)
+    if bare in ENCODERS or re.fullmatch(r"timm/\w[\w.-]*", bare):
+        return name
+    raise InputError(f"{holder} is made from features of '{name}'. To use images with it, give --encoder the weights.")
+
+
+def reference_stains(reference: StrPath | None) -> Stains:
+    """The stains of a reference image, or the customary ones."""
+    if reference is None:
+        return STANDARD
+    try:
+        stains = estimate_stains(read_image(Path(reference).expanduser()))
+    except ImageError as error:
+        raise InputError(f"The reference {reference}: {error}.") from error
+    if stains is None:
+        raise InputError(f"The reference {reference} is blank, grey or of one stain. Give a well-stained H&E image.")
+    return stains
+
+
+def _of_run(run: str) -> Encoder:
+    with opened_model(run) as folder:
         encoder = load_encoder(folder)
     if encoder is None:
-        raise RunError(f"{name} was fitted on features and holds no encoder. Give --encoder a name or a folder.")
+        raise RunError(f"{run} was fitted on features and holds no encoder. Give --encoder a name or a folder.")
     return encoder

@@ -30,7 +30,9 @@ def write_classification_report(
             table["label"].to_numpy()[:, None] == np.array(classes)
         ]
     )
-    changed = table[table["label"] != table["unadapted"]].sort_values("confidence", ascending=False)
+    changed = table[(table["label"] != table["unadapted"]) & (table["unadapted"] != "")].sort_values(
+        "confidence", ascending=False
+    )
     groups = {"changed": changed.head(2 * _GALLERY)}
     groups |= {
         flag: table[table["flag"] == flag].nsmallest(_GALLERY, "confidence") for flag in ("uncertain", "unfamiliar")
@@ -52,13 +54,13 @@ def write_classification_report(
         run=record,
         total=len(table),
         counts=table["label"].value_counts().to_dict(),
-        unadapted=table["unadapted"].value_counts().to_dict(),
+        unadapted=table["unadapted"].value_counts().drop("", errors="ignore").to_dict(),
         changed=changed[fields].head(_MOST_ROWS).to_dict("records"),
         changed_count=len(changed),
         galleries=galleries,
         has_pictures=bool(pictures),
         flags=table["flag"].value_counts().to_dict(),
-        known=int((table["known"] != "").sum()),
+        known=int((table["known"] == "yes").sum()),
         case_counts={} if cases is None else cases["label"].value_counts().to_dict(),
         mixed=[] if cases is None else _mixed(cases, classes).head(_MOST_ROWS).to_dict("records"),
         figures=figures,

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from histoshift.report.page import data_url
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 _MOST_POINTS = 1500
+_MOST_LABELLED = 12
+View = tuple[np.ndarray, np.ndarray]
 
 
 def panels(count: int, width: float = 4.8, height: float = 3.8, columns: int = 4) -> tuple[Figure, list[Any]]:
@@ -40,17 +43,12 @@ def sample_rows(count: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(count)[:_MOST_POINTS])
 
 
-def site_map(
-    classes: Sequence[str],
-    features: np.ndarray,
-    in_target: np.ndarray,
-    codes: tuple[np.ndarray, np.ndarray],
-    scores: np.ndarray,
-) -> str:
+def site_map(classes: Sequence[str], in_target: np.ndarray, start: View, end: View, scores: np.ndarray) -> str:
     """Both sites in two dimensions, as the encoder sees them and as the adapted classifier does.
 
-    ``codes`` are each row's class before and after adaptation, and ``scores`` are the adapted classifier's.
+    ``start`` and ``end`` are each row's features and class before and after. ``scores`` are the adapted classifier's.
     """
+    features, codes = end[0], (start[1], end[1])
     figure, axes = panels(2)
     if len(classes) == 2:
         margin = scores[:, 1] - scores[:, 0]
@@ -67,7 +65,7 @@ def site_map(
         axes[1].set(xlabel="first component of the scores", ylabel="second component")
     axes[0].set(xlabel="first component of the features", ylabel="second component")
     titles = ("Before adaptation", "After adaptation")
-    for panel, points, labels, title in zip(axes, (_principal(features), after), codes, titles, strict=True):
+    for panel, points, labels, title in zip(axes, (_principal(start[0]), after), codes, titles, strict=True):
         panel.set(title=title, xticks=[], yticks=[])
         for target in (False, True):
             for code, name in enumerate(classes):
@@ -88,3 +86,37 @@ def _principal(rows: np.ndarray) -> np.ndarray:
         basis = np.linalg.qr(centred @ (centred.T @ basis))[0]
     directions = np.linalg.svd(basis.T @ centred, full_matrices=False)[2][:2]
     return np.pad(centred @ directions.T, ((0, 0), (0, 2 - len(directions))))
+
+
+def learning_curves(history: pd.DataFrame) -> str:
+    """Loss and the score by epoch, for training and, if there was any, validation."""
+    measures = [name for name in history if name not in ("epoch", "kept") and not name.startswith("val_")]
+    figure, axes = panels(len(measures), 4.2, 3.2)
+    for panel, name in zip(axes, measures, strict=True):
+        for column, label, colour in zip((name, f"val_{name}"), ("training", "validation"), COLOURS, strict=False):
+            if column in history:
+                panel.plot(history["epoch"], history[column], ".-", color=colour, label=label)
+        panel.axvline(history["epoch"][history["kept"]].item(), color="grey", linestyle=":")
+        panel.set(xlabel="epoch", ylabel=name)
+        panel.locator_params(axis="x", integer=True, min_n_ticks=1)
+    axes[0].legend(frameon=False)
+    return rendered(figure)
+
+
+def confusion_grid(matrices: dict[str, np.ndarray], classes: Sequence[str]) -> str:
+    """One confusion matrix a title, shaded by each true class's share."""
+    side = min(6, 2 + 0.35 * len(classes))
+    figure, axes = panels(len(matrices), side, side - 0.2)
+    names = list(map(plain_text, classes))
+    for panel, (title, counts) in zip(axes, matrices.items(), strict=True):
+        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        panel.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        panel.set(title=title, xlabel="called", ylabel="truly")
+        if len(classes) <= _MOST_LABELLED:
+            panel.set_xticks(range(len(names)), names, rotation=0 if len(names) == 2 else 90)
+            panel.set_yticks(range(len(names)), names)
+            for (row, column), count in np.ndenumerate(counts):
+                panel.text(
+                    column, row, count, ha="center", va="center", color="w" if shares[row, column] > 0.5 else "k"
+                )
+    return rendered(figure)

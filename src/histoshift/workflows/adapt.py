@@ -5,21 +5,22 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from histoshift.catalog import DEFAULT_METHOD, method_name
+from histoshift.catalog import DEFAULT_METHOD, METHODS, PAPER_ENCODER, is_paper, method_name
 from histoshift.errors import InputError, SettingError, some
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, class_counts, read_labelled
 from histoshift.io.labels import Renames, find_class, parse_renames, positive_class
 from histoshift.io.matching import match_images
 from histoshift.io.runs import new_run
-from histoshift.methods import RobustUDALSP
+from histoshift.methods import Adapter, RobustUDALSP, Unadapted
 from histoshift.models.embedding import Hardware
 from histoshift.models.fitting import Parameters, SitePair, make_estimator
-from histoshift.models.predictor import Predictor
+from histoshift.models.predictor import classify
 from histoshift.report.figures import sample_rows, site_map
 from histoshift.workflows.common import Result, input_paths, plain_settings, record_inputs
-from histoshift.workflows.predictions import write_duplicates, write_predictions
-from histoshift.workflows.sites import choose_embedder, embed_sites, read_sites, without_test_rows
+from histoshift.workflows.predictions import record_training, write_duplicates, write_predictions
+from histoshift.workflows.sites import read_sites, without_test_rows
+from histoshift.workflows.stages import Stages
 from histoshift.workflows.truth import class_codes
 
 log = logging.getLogger(__name__)
@@ -31,8 +32,12 @@ def adapt(
     target: StrPath,
     out: StrPath,
     *,
-    method: str = DEFAULT_METHOD,
+    method: str | None = None,
     encoder: StrPath | None = None,
+    preset: str | None = None,
+    stain: str = "none",
+    reference: StrPath | None = None,
+    epochs: int | None = None,
     classes: Renames = None,
     positive: str | None = None,
     prevalence: Prevalence = None,
@@ -50,11 +55,17 @@ def adapt(
     The options are those of ``histoshift adapt``. The result's ``table`` is ``predictions.csv``.
     """
     settings = plain_settings(locals())
-    method = method_name(method)
-    classifier = make_estimator(method, params)
+    paper = is_paper(preset)
+    method = method_name(method or ("udalsp" if paper else DEFAULT_METHOD))
+    deep = METHODS[method].deep
+    if deep and params:
+        raise SettingError(f"--params is for methods on features, not {method}. Use --epochs to shorten it.")
+    if epochs is not None and not (deep or paper):
+        raise SettingError(f"--epochs is for --preset paper and the deep methods. {method} trains no network.")
+    classifier = Unadapted() if deep else make_estimator(method, params)
     labelled, unlabelled = read_sites(source, target, classes)
-    classifier.check_size(len(labelled) + len(without_test_rows(unlabelled)))
-    names = list(class_counts(labelled))
+    classifier.check_size(len(without_test_rows(labelled)) + len(without_test_rows(unlabelled)))
+    names = list(class_counts(without_test_rows(labelled)))
     positive = positive_class(names, positive)
     if isinstance(classifier, RobustUDALSP):
         if positive is None and sensitivity is not None:
@@ -66,18 +77,29 @@ def adapt(
     elif (prevalence, sensitivity, known) != (None, None, None):
         raise SettingError(f"--prevalence, --sensitivity and --known need --method robust, not {method}.")
     given = _known_labels(known, unlabelled, names, parse_renames(classes)) if known is not None else {}
-    inputs = input_paths(labelled, unlabelled, also=[known, encoder])
+    inputs = input_paths(labelled, unlabelled, also=[known, encoder, reference])
     with new_run(out, "adapt", settings, inputs, overwrite=overwrite) as run:
-        embedder = choose_embedder([labelled, unlabelled], encoder, Hardware(device, precision, cache))
-        labelled, unlabelled = embed_sites(embedder, labelled, unlabelled)
-        run.record |= {"source_counts": class_counts(labelled), "renames": parse_renames(classes)}
-        record_inputs(run, source=labelled, target=unlabelled)
+        hardware = Hardware(device, precision, cache)
+        stages = Stages(labelled, unlabelled, encoder, stain, reference, hardware, run.scratch, seed, epochs)
+        stage = stages.deep(method) if deep else stages.finetuned() if paper else stages.frozen()
+        pair, head = stage.pair, stage.trained.head if stage.trained else None
+        pair.given = np.array([given.get(name, "") for name in pair.target.table["image"]])
+        run.record |= {"source_counts": class_counts(pair.source), "renames": parse_renames(classes)}
+        record_inputs(run, source=pair.source, target=pair.target)
         log.info("Fitting %s.", method)
-        pair = SitePair(labelled, unlabelled, np.array([given.get(name, "") for name in unlabelled.table["image"]]))
-        predictor = pair.predictor(method, pair.fit(classifier), positive, embedder.encoder if embedder else None)
+        fitted = head if head and (deep or method == "none") else pair.fit(classifier)
+        predictor = pair.predictor(
+            method, fitted, None if deep else head or pair.fit(Unadapted()), positive, stage.encoder
+        )
         predictor.save(run.stage)
-        write_duplicates(run, pair.copies, source=labelled, target=unlabelled)
-        return write_predictions(run, predictor, unlabelled, pair.copies[1], site_map=_site_map(predictor, pair))
+        before = stages.frozen(PAPER_ENCODER).pair if deep else pair
+        unadapted, table = predictor.unadapted or before.fit(Unadapted()), predictor.predict(pair.target)
+        table["unadapted"] = classify(unadapted, before.target.tiles)[0]
+        figures = {"site_map": _site_map(before, unadapted, pair, fitted)}
+        figures |= record_training(run, stage.trained, stage.split) if stage.trained else {}
+        run.record |= {"source_test_accuracy": stage.test_accuracy()} if stage.split else {}
+        write_duplicates(run, pair.copies, source=pair.source, target=pair.target)
+        return write_predictions(run, predictor, pair.target, table, pair.copies[1], **figures)
 
 
 def _shares(prevalence: Prevalence, classes: list[str], positive: str | None) -> dict[str, float] | None:
@@ -115,11 +137,11 @@ def _known_labels(known: StrPath, target: ImageSet, classes: list[str], renames:
     return dict(zip(target.column("image")[found].tolist(), labels.tolist(), strict=True))
 
 
-def _site_map(predictor: Predictor, pair: SitePair) -> str:
-    chosen, target = sample_rows(len(pair.labels)), pair.target.tiles.values
-    truth, new = np.searchsorted(predictor.classes, pair.labels[chosen]), target[sample_rows(len(target))]
-    features = np.vstack([pair.source.tiles.values[chosen], new])
-    scores = predictor.classifier.decision_function(features)
-    before = np.r_[truth, predictor.unadapted.decision_function(new).argmax(axis=1)]
-    after = np.r_[truth, scores[len(truth) :].argmax(axis=1)]
-    return site_map(predictor.classes, features, np.arange(len(features)) >= len(truth), (before, after), scores)
+def _site_map(before: SitePair, unadapted: Adapter, after: SitePair, adapted: Adapter) -> str:
+    ours, theirs = sample_rows(len(after.labels)), sample_rows(len(after.target.tiles.values))
+    truth, views = np.searchsorted(adapted.classes_, after.labels[ours]), []
+    for pair, classifier in ((before, unadapted), (after, adapted)):
+        features = np.vstack([pair.source.tiles.values[ours], pair.target.tiles.values[theirs]])
+        scores = classifier.decision_function(features)
+        views.append((features, np.r_[truth, scores[len(ours) :].argmax(axis=1)]))
+    return site_map(adapted.classes_.tolist(), np.arange(len(scores)) >= len(ours), views[0], views[1], scores)

@@ -20,6 +20,8 @@ def embed(
     out: StrPath,
     *,
     encoder: StrPath = DEFAULT_ENCODER,
+    stain: str = "none",
+    reference: StrPath | None = None,
     device: str = "auto",
     precision: str = "auto",
     cache: bool = True,
@@ -39,7 +41,7 @@ def embed(
             raise RunError(f"{path} exists. Choose another --out, or add --overwrite to replace it.")
         _check_is_ours(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    found = Embedder(open_encoder(encoder), Hardware(device, precision, cache)).embed(found)
+    found = Embedder(open_encoder(encoder, stain, reference), Hardware(device, precision, cache)).embed(found)
     write_features(path, found.table, found.tiles)
     summary = [f"Wrote {found.tiles.values.shape[1]} features for each of {counted(len(found), 'image')} to {path}."]
     listing = path.with_suffix(".skipped.csv")

@@ -28,7 +28,7 @@ class Evaluation:
     classes: list[str]
     confusion: list[list[int]]
     metrics: dict[str, Score]
-    unadapted_accuracy: float
+    unadapted_accuracy: float | None
     brier: float
     calibration_error: float
     referral: list[dict[str, Any]]
@@ -61,7 +61,9 @@ class Evaluation:
             f"Referring {r['rule']} ({r['referred']:.1%}) leaves {r['accuracy']:.1%} accuracy." for r in self.referral
         ]
         lines.append(f"Calibration error {self.calibration_error:.3f}; Brier score {self.brier:.3f}.")
-        return "\n".join([*lines, f"The unadapted model's accuracy is {self.unadapted_accuracy:.1%}.", *self.notes])
+        if self.unadapted_accuracy is not None:
+            lines.append(f"The unadapted model's accuracy is {self.unadapted_accuracy:.1%}.")
+        return "\n".join([*lines, *self.notes])
 
 
 def evaluate(
@@ -80,7 +82,9 @@ def evaluate(
     found, notes = match_truth(table["image"].tolist(), Path(record["inputs"]["target"]["root"]), labelled)
     given = (table["known"] != "").to_numpy() & (found >= 0)
     if given.any():
-        notes.append(f"Left out {counted(int(given.sum()), 'image')} whose label was given to the model.")
+        notes.append(
+            f"Left out {counted(int(given.sum()), 'image')} whose label, or that of a copy, was given to the model."
+        )
     scored = (found >= 0) & ~given
     if not scored.any():
         raise InputError(f"Every label in {truth} was given to the model by --known. Score on other images.")
@@ -88,8 +92,8 @@ def evaluate(
     cases = labelled.column("case")[found]
     if not any(cases) and "case" in table:
         cases = table["case"].to_numpy(dtype=str)
-    copies = read_sheet(folder / "duplicates.csv").query("input == 'target'").set_index("image")["group"]
-    groups = independent_groups(cases, group_codes(table["image"].map(copies).fillna("").to_numpy(dtype=str)))
+    copies = read_sheet(folder / "duplicates.csv").query("input == 'target'").set_index("image")["group"].to_dict()
+    groups = independent_groups(cases, group_codes(np.array([copies.get(name, "") for name in table["image"]])))
     called = pd.Index(names).get_indexer(table["label"])
     index = names.index(chosen) if chosen is not None else None
     return Evaluation(
@@ -98,7 +102,9 @@ def evaluate(
         classes=names,
         confusion=confusion_matrix(codes, called, len(names)).tolist(),
         metrics=classification_scores(codes, called, probabilities, index, groups, seed),
-        unadapted_accuracy=float(np.mean(table["unadapted"].to_numpy(dtype=str) == np.array(names)[codes])),
+        unadapted_accuracy=float(np.mean(table["unadapted"].to_numpy(dtype=str) == np.array(names)[codes]))
+        if any(table["unadapted"])
+        else None,
         brier=brier_score(codes, probabilities),
         calibration_error=calibration_error(codes, probabilities),
         referral=_referral(codes == called, table["flag"].to_numpy(dtype=str), probabilities.max(axis=1)),
@@ -123,8 +129,8 @@ def _read_predictions(path: Path, classes: list[str]) -> tuple[pd.DataFrame, np.
     table = read_sheet(path)
     try:
         cells = table[[f"p_{name}" for name in classes]].to_numpy(dtype=str)
-        if not table[["label", "unadapted", "flag", "known"]].iloc[:, :2].isin(classes).all(axis=None):
-            raise ValueError("a label is not one of the classes")
+        if not table["label"].isin(classes).all() or not {"unadapted", "flag", "known"} <= set(table):
+            raise ValueError("a label or a column is not as it was written")
         return table, np.char.replace(cells, ",", ".").astype(float)
     except (KeyError, ValueError) as error:
         raise RunError(f"{path} was changed after the run ({error}). Restore it, or run 'predict' again.") from error

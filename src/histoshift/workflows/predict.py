@@ -6,10 +6,9 @@ from histoshift.io.runs import new_run, read_run
 from histoshift.models.duplicates import copy_groups
 from histoshift.models.embedding import Embedder, Hardware, check_same_encoder
 from histoshift.models.predictor import Predictor
-from histoshift.models.store import open_encoder
+from histoshift.models.store import known_encoder, open_encoder
 from histoshift.workflows.common import Result, input_paths, plain_settings, record_inputs
 from histoshift.workflows.predictions import write_duplicates, write_predictions
-from histoshift.workflows.sites import known_encoder
 
 
 def predict(
@@ -45,4 +44,4 @@ def predict(
             )
         copies = copy_groups(new)
         write_duplicates(output, copies, target=new)
-        return write_predictions(output, predictor, new, copies[0])
+        return write_predictions(output, predictor, new, predictor.predict(new), copies[0])

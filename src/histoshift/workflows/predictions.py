@@ -1,5 +1,8 @@
 """Classify an embedded set, and write its tables and its report."""
 
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 
@@ -17,6 +20,11 @@ from histoshift.models.predictor import Predictor
 from histoshift.report.classification import write_classification_report
 from histoshift.workflows.common import Result, finished, listed
 
+if TYPE_CHECKING:
+    from histoshift.models.networks import Trained
+
+_UNADAPTED = ("logistic regression (C = 0.01) on the starting encoder's features", "the fine-tuned network's own head")
+
 
 def write_duplicates(run: Run, copies: list[np.ndarray], **sets: ImageSet) -> None:
     """Write ``duplicates.csv``, and warn of images that are in both the source and the target."""
@@ -31,16 +39,41 @@ def write_duplicates(run: Run, copies: list[np.ndarray], **sets: ImageSet) -> No
         )
 
 
-def write_predictions(run: Run, predictor: Predictor, images: ImageSet, copies: np.ndarray, **figures: str) -> Result:
-    """``copies`` is each image's group of near-duplicates. ``figures`` go into the report."""
-    table, classes = predictor.predict(images), predictor.classes
+def record_model(run: Run, predictor: Predictor) -> None:
+    """Describe the model in ``run.json``."""
     licence = predictor.encoder.spec.licence if predictor.encoder else "not stated"
     run.record |= {
-        "classes": classes,
+        "classes": predictor.classes,
         "positive": predictor.positive,
         "method_title": METHODS[predictor.method].title,
+        "unadapted_title": _UNADAPTED[type(predictor.unadapted).__name__ == "NetworkHead"],
         "encoder": {"name": predictor.encoder_name, "identity": predictor.identity, "licence": licence},
     }
+
+
+def record_training(run: Run, trained: "Trained", split: ImageSet | None) -> dict[str, str]:
+    """Write ``history.csv`` and, for a set that was split, ``split.csv``. Return the learning curves."""
+    from histoshift.report.figures import learning_curves
+
+    run.record["schedule"] = asdict(trained.schedule)
+    write_table(run.stage / "history.csv", trained.history)
+    if split is not None:
+        parts = split.column("split")
+        run.record["split"] = {part: int((parts == part).sum()) for part in ("train", "val", "test")}
+        write_table(run.stage / "split.csv", split.table.filter(["image", "label", "case", "split"]))
+        if len(left := split.column("image")[parts == ""]):
+            run.warn(
+                f"Left out {counted(len(left), 'image')} whose case or copy is in a held-out split: {some(left, 3)}."
+            )
+    return {"curves": learning_curves(trained.history)}
+
+
+def write_predictions(
+    run: Run, predictor: Predictor, images: ImageSet, table: pd.DataFrame, copies: np.ndarray, **figures: str
+) -> Result:
+    """``table`` is what the predictor made of ``images``, and ``copies`` each image's group of near-duplicates."""
+    classes = predictor.classes
+    record_model(run, predictor)
     write_table(run.stage / "predictions.csv", table)
     counts = {name: int((table["label"] == name).sum()) for name in classes}
     lines = [f"Classified {counted(len(table), 'image')}: {listed(counts)}."]
@@ -51,9 +84,9 @@ def write_predictions(run: Run, predictor: Predictor, images: ImageSet, copies: 
         lines += _record_estimates(run, predictor, table, independent_groups(images.column("case"), copies))
     flags = {name: int((table["flag"] == name).sum()) for name in ("uncertain", "unfamiliar")}
     lines.append(f"To look at by eye: {listed(flags)}.")
-    lines.append(
-        f"The unadapted model disagrees on {counted(int((table['label'] != table['unadapted']).sum()), 'image')}."
-    )
+    if any(table["unadapted"]):
+        changed = int((table["label"] != table["unadapted"]).sum())
+        lines.append(f"The unadapted model disagrees on {counted(changed, 'image')}.")
     cases = None
     if any(images.column("case")):
         cases = case_table(table, classes, predictor.positive)

@@ -5,9 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from histoshift.errors import InputError, counted, some
-from histoshift.io.inputs import ImageSet
+from histoshift.io.files import StrPath
+from histoshift.io.inputs import ImageSet, read_labelled
 from histoshift.io.labels import fold
 from histoshift.io.matching import match_images
+from histoshift.metrics.classification import Score, classification_scores, confusion_matrix
+from histoshift.metrics.groups import independent_groups
 
 
 def class_codes(labelled: ImageSet, classes: list[str], renames: dict[str, str]) -> np.ndarray:
@@ -38,3 +41,38 @@ def match_truth(names: list[str], root: Path, labelled: ImageSet) -> tuple[np.nd
         f"in {labelled.origin.name} with an empty label": [name for name, _ in labelled.skipped],
     }
     return found, [f"Left out {counted(len(v), 'image')} {why}: {some(v, 3)}." for why, v in left_out.items() if v]
+
+
+class Truth:
+    """True labels for scoring many sets of calls on one target. A bad sheet is refused at once, before any fit."""
+
+    def __init__(
+        self, origin: StrPath, target: ImageSet, classes: list[str], renames: dict[str, str], positive: str | None
+    ) -> None:
+        self._labelled, self._classes = read_labelled(origin), classes
+        self._all_codes = class_codes(self._labelled, classes, renames)
+        self._positive = classes.index(positive) if positive else None
+        self.align(target, np.arange(len(target)))
+
+    def align(self, target: ImageSet, copies: np.ndarray) -> list[str]:
+        """Score the images of ``target`` from now on. Return notes on what did not match."""
+        found, notes = match_truth(target.column("image").tolist(), target.root, self._labelled)
+        self._scored = found >= 0
+        self._codes, cases = self._all_codes[found[self._scored]], self._labelled.column("case")[found[self._scored]]
+        self._groups = independent_groups(
+            cases if any(cases) else target.column("case")[self._scored], copies[self._scored]
+        )
+        return notes
+
+    def accuracy(self, labels: np.ndarray) -> float:
+        return float(np.mean(self._called(labels) == self._codes))
+
+    def confusion(self, labels: np.ndarray) -> np.ndarray:
+        return confusion_matrix(self._codes, self._called(labels), len(self._classes))
+
+    def scores(self, labels: np.ndarray, probabilities: np.ndarray) -> dict[str, Score]:
+        called = self._called(labels)
+        return classification_scores(self._codes, called, probabilities[self._scored], self._positive, self._groups)
+
+    def _called(self, labels: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._classes, labels[self._scored])

@@ -1,0 +1,28 @@
+"""The layers of a trained network that follow its encoder."""
+
+import numpy as np
+
+from histoshift.methods.base import Adapter
+
+
+class NetworkHead(Adapter):
+    """Made by training a network and restored with ``from_state``; it has no ``fit`` of its own.
+
+    Each layer is a matrix whose last column is the bias. ``head_`` is always there. ``bottleneck_`` comes before it in
+    DAN, JAN and CDAN. DCAN has a residual pair on either side: ``feature_in_``, ``feature_out_`` and ``output_...``.
+    """
+
+    def _scores(self, rows: np.ndarray) -> np.ndarray:
+        rows = self._corrected(rows, "feature")
+        if hasattr(self, "bottleneck_"):
+            rows = self._layer(rows, "bottleneck").clip(min=0)
+        return self._corrected(self._layer(rows, "head"), "output")
+
+    def _corrected(self, rows: np.ndarray, name: str) -> np.ndarray:
+        if not hasattr(self, f"{name}_in_"):
+            return rows
+        return rows + self._layer(self._layer(rows, f"{name}_in").clip(min=0), f"{name}_out")
+
+    def _layer(self, rows: np.ndarray, name: str) -> np.ndarray:
+        matrix = getattr(self, f"{name}_")
+        return rows @ matrix[:, :-1].T + matrix[:, -1]

@@ -1,0 +1,81 @@
+"""``normalize``: repaint images in one reference stain."""
+
+import os
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+from histoshift.errors import ImageError, InputError, counted
+from histoshift.executor import imap
+from histoshift.histology.stain import Stains, macenko
+from histoshift.io.files import StrPath, write_bytes
+from histoshift.io.images import encode_image, read_image
+from histoshift.io.inputs import ImageSet, read_images
+from histoshift.io.runs import new_run
+from histoshift.io.sheets import write_table
+from histoshift.models.embedding import hash_images
+from histoshift.models.store import reference_stains
+from histoshift.progress import track
+from histoshift.report.page import thumbnail, write_report
+from histoshift.workflows.common import Result, finished, input_paths, plain_settings, record_inputs
+
+_EXAMPLES = 12
+
+
+def normalize(images: StrPath, out: StrPath, *, reference: StrPath | None = None, overwrite: bool = False) -> Result:
+    """Write each image to ``out`` as a PNG in the stain of ``reference``, or in the customary one.
+
+    Subfolders are kept, so a labelled folder stays one. ``images.csv`` lists the results with the input's columns.
+    """
+    settings = plain_settings(locals())
+    found, stains = read_images(images), reference_stains(reference)
+    if not found.has_pixels:
+        raise InputError(f"{images} holds features, not images. Give images, a folder or a sheet.")
+    with new_run(out, "normalize", settings, input_paths(found, also=[reference]), overwrite=overwrite) as run:
+        found = hash_images(found)
+        names, changed, failures = _output_names(found), [], {}
+        for row, result in enumerate(
+            track(imap(partial(_repaint, stains=stains), found.paths), "Normalising", len(found))
+        ):
+            if isinstance(result, ImageError):
+                failures[row] = str(result)
+            else:
+                write_bytes(run.stage / names[row], result[0])
+                changed.append(result[1])
+        found, names = found.skip(failures), [name for row, name in enumerate(names) if row not in failures]
+        table = found.table.drop(columns="mask", errors="ignore")
+        table = table.assign(image=names, original=table["image"], normalised=["yes" if c else "no" for c in changed])
+        write_table(run.stage / "images.csv", table)
+        record_inputs(run, images=found)
+        run.record["reference"] = stains.to_list()
+        paths, step = found.paths, -(-len(names) // _EXAMPLES)
+        examples = [
+            (names[i], thumbnail(paths[i]), thumbnail(run.stage / names[i])) for i in range(0, len(names), step)
+        ]
+        answer = f"Normalised {counted(sum(changed), 'image')}."
+        if not all(changed):
+            answer += f" Left as they were, being blank, grey or of one stain: {changed.count(False)}."
+        write_report(run.stage, "normalize", run=run.record, answer=answer, examples=examples)
+        return finished(run, table, answer)
+
+
+def _repaint(path: Path, stains: Stains) -> tuple[bytes, bool] | ImageError:
+    try:
+        image = read_image(path)
+    except ImageError as error:
+        return error
+    result = macenko(image, stains)
+    return encode_image(result), result is not image
+
+
+def _output_names(images: ImageSet) -> list[str]:
+    """Paths inside the output. Images that would share one keep their old ending and gain a number."""
+    paths = [Path(os.path.normpath(path)) for path in images.paths]
+    base = images.root
+    for folder in {path.parent for path in paths}:
+        while not folder.is_relative_to(base) and base != base.parent:
+            base = base.parent
+    relative = [path.relative_to(base if path.is_relative_to(base) else path.anchor) for path in paths]
+    names = [path.with_suffix(".png").as_posix() for path in relative]
+    uses = Counter(map(str.casefold, names))
+    return [name if uses[name.casefold()] == 1 else f"{relative[i].as_posix()}.{i}.png" for i, name in enumerate(names)]

@@ -1,0 +1,74 @@
+"""The contract that every method on features keeps."""
+
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+from histoshift.catalog import METHODS
+from histoshift.errors import SettingError
+from histoshift.io.cache import pack
+from histoshift.models.fitting import make_estimator
+from tests.helpers import shifted_blobs
+
+NAMES = np.array(["benign", "malignant", "other"])
+
+
+@pytest.fixture(params=[name for name, method in METHODS.items() if not method.deep])
+def model(request):
+    return make_estimator(request.param)
+
+
+def test_string_labels_new_rows_and_a_clone(model):
+    Xs, ys, Xt, yt = shifted_blobs(0, (40, 40, 40), (40, 40, 40), shift=0.3, noise=0.4)
+    with pytest.raises(NotFittedError):
+        model.predict(Xt)
+    model.fit(Xs, NAMES[ys], X_target=Xt[:90])
+    assert (model.transduction_ == model.predict(Xt[:90])).all()
+    assert (model.transduction_ == clone(model).fit(Xs, NAMES[ys], X_target=Xt[:90]).transduction_).all()
+    assert model.score(Xt[90:], NAMES[yt[90:]]) >= 0.9
+    probabilities = model.predict_proba(Xt)
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
+    np.testing.assert_allclose(model.predict_proba(Xt[100:101]), probabilities[100:101], atol=1e-9)
+
+
+def test_save_and_load(model):
+    Xs, ys, Xt, _ = shifted_blobs()
+    plain, arrays = model.fit(Xs, NAMES[ys], X_target=Xt).get_state()
+    loaded = type(model).from_state(json.loads(json.dumps(plain)), safetensors.numpy.load(pack(arrays)))
+    np.testing.assert_allclose(loaded.predict_proba(Xt + 0.1), model.predict_proba(Xt + 0.1), atol=1e-9)
+    assert loaded.predict(Xt).tolist() == model.transduction_.tolist()
+
+
+def test_the_order_of_rows_changes_nothing(model):
+    Xs, ys, Xt, _ = shifted_blobs(noise=1.5)
+    forward, backward = clone(model).fit(Xs, ys, X_target=Xt), model.fit(Xs[::-1], ys[::-1], X_target=Xt[::-1])
+    np.testing.assert_array_equal(forward.predict_proba(Xt), backward.predict_proba(Xt))
+
+
+@pytest.mark.parametrize(("target", "width"), [((20, 20, 0), 20), ((2, 0, 0), 20), ((5, 5, 5), 200)])
+def test_a_missing_pseudo_class_a_tiny_target_and_wide_rows(model, target, width):
+    Xs, ys, Xt, _ = shifted_blobs(0, (20, 20, 20), target, width, shift=0.1, noise=0.1)
+    probabilities = model.fit(Xs, ys, X_target=Xt).label_distributions_
+    assert probabilities.shape == (len(Xt), 3) and np.isfinite(probabilities).all()
+
+
+def test_bad_input_is_refused(model):
+    Xs, ys, Xt, _ = shifted_blobs()
+    with pytest.raises(SettingError, match="one class"):
+        model.fit(Xs, 0 * ys, X_target=Xt)
+    with pytest.raises(ValueError, match="features"):
+        model.fit(Xs, ys, X_target=Xt[:, 1:])
+
+
+@pytest.mark.parametrize("name", ["robust", "udalsp", "tca", "jda", "otgl", "jgsa", "artl", "meda", "pgcd"])
+def test_beats_no_adaptation_on_a_seeded_shift(name):
+    problems = [shifted_blobs(seed, (100, 100), (100, 100), shift=1.0, noise=0.5) for seed in range(3)]
+    ours, plain = (
+        np.mean([make_estimator(n).fit(Xs, ys, X_target=Xt).score(Xt, yt) for Xs, ys, Xt, yt in problems])
+        for n in (name, "none")
+    )
+    assert ours > plain + 0.02
