@@ -74,9 +74,10 @@ def with_knowledge(sites, seeds):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--seeds", type=seed_range, default="100-104")
+    arguments.add_argument("--unseen-seeds", type=seed_range, default="100-119")
     options = arguments.parse_args()
     sites, seeds = colon_sites(options.data), options.seeds
-    print_table(HEADER, [["predict on unseen cases", *unseen_cases(sites, seeds)]])
+    print_table(HEADER, [["predict on unseen cases", *unseen_cases(sites, options.unseen_seeds)]])
     rows = [[f"target of {size}", *against_unadapted(sites, seeds, size)] for size in (1, 10, 30)]
     rows += [[f"source {share}% malignant", *against_unadapted(sites, seeds, lopsided=share)] for share in (10, 90)]
     tasks = missing_classes(options.data, seeds)

@@ -21,7 +21,7 @@ class Site:
 
 
 SITE_A = Site((1.3, 1.45, 0.55), (0.12, 0.85, 0.28), (248, 245, 250), 1.0, 0.6)
-SITE_B = Site((1.25, 1.9, 1.15), (0.2, 1.25, 0.95), (232, 222, 205), 0.62, 1.2)
+SITE_B = Site((1.25, 1.9, 1.15), (0.2, 1.25, 0.95), (232, 222, 205), 0.6, 1.5)
 
 
 def draw_field(site: Site, malignant: bool, rng: np.random.Generator, size: int = 224) -> np.ndarray:

@@ -23,6 +23,7 @@ from histoshift.workflows.common import Result, finished, listed
 if TYPE_CHECKING:
     from histoshift.models.networks import Trained
 
+_ENOUGH_TO_JUDGE, _LARGE_CHANGE = 20, 0.2
 _UNADAPTED = ("logistic regression (C = 0.01) on the starting encoder's features", "the fine-tuned network's own head")
 
 
@@ -87,6 +88,11 @@ def write_predictions(
     if any(table["unadapted"]):
         changed = int((table["label"] != table["unadapted"]).sum())
         lines.append(f"The unadapted model disagrees on {counted(changed, 'image')}.")
+        if len(table) >= _ENOUGH_TO_JUDGE and changed > _LARGE_CHANGE * len(table):
+            run.warn(
+                "Adaptation changed more than a fifth of the answers, so the sites differ greatly and either model "
+                "may be confidently wrong. Label a random sample and run 'histoshift evaluate' before relying on them."
+            )
     cases = None
     if any(images.column("case")):
         cases = case_table(table, classes, predictor.positive)
