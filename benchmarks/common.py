@@ -53,10 +53,11 @@ def colon_sites(data, encoder="dinov2-small"):
     from histoshift.models.duplicates import copy_groups
     from histoshift.models.embedding import Embedder, Hardware
     from histoshift.models.store import open_encoder
+    from histoshift.models.tiles import Tiling
 
     embedder, sites = Embedder(open_encoder(encoder), Hardware()), {}
     for name in SITES:
-        images = embedder.embed(read_labelled(data / "colon" / f"{name}.csv"))
+        images = embedder.embed(read_labelled(data / "colon" / f"{name}.csv"), Tiling())
         (copies,) = copy_groups(images)
         y = (images.column("label") == "malignant").astype(int)
         sites[name] = Site(images, images.tiles.values, y, copies, independent_groups(images.column("case"), copies))

@@ -12,11 +12,11 @@ from benchmarks.common import in_process, parser, print_table, timed
 
 def torchstain_rates(tiles, out):
     import torch
-    from torchstain.normalizers import MacenkoNormalizer
+    import torchstain
 
     rates = {}
     for name, inputs in (("numpy", tiles), ("torch", [torch.tensor(tile).permute(2, 0, 1).float() for tile in tiles])):
-        normalise = MacenkoNormalizer(backend=name).normalize
+        normalise = torchstain.normalizers.MacenkoNormalizer(backend=name).normalize
         runs = [timed(lambda f=normalise, x=inputs: [f(tile, stains=False)[0] for tile in x]) for _ in range(3)]
         rates[f"torchstain, {name}"] = len(tiles) / min(seconds for seconds, _ in runs)
     np.save(out, np.stack(runs[0][1]))

@@ -18,6 +18,7 @@ from histoshift.models.embedding import Embedder, Hardware
 from histoshift.models.predictor import SURE
 from histoshift.models.screen import Screen
 from histoshift.models.store import open_encoder
+from histoshift.models.tiles import Tiling
 
 DRAW = ["source", "target", "seed"]
 
@@ -53,7 +54,7 @@ def embedded(pictures):
     with tempfile.TemporaryDirectory() as folder:
         for number, pixels in enumerate(pictures):
             (Path(folder) / f"{number:04}.jpg").write_bytes(encode_image(pixels, "JPEG"))
-        return Embedder(open_encoder("dinov2-small"), Hardware()).embed(read_images(folder)).tiles
+        return Embedder(open_encoder("dinov2-small"), Hardware()).embed(read_images(folder), Tiling()).tiles
 
 
 def strays(data, sites):

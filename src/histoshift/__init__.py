@@ -7,7 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["adapt", "compare", "demo", "embed", "evaluate", "finetune", "normalize", "predict"]
+__all__ = [
+    "adapt",
+    "compare",
+    "demo",
+    "embed",
+    "evaluate",
+    "finetune",
+    "normalize",
+    "predict",
+    "segment_run",
+    "segment_train",
+]
 
 if TYPE_CHECKING:
     from histoshift.workflows.adapt import adapt
@@ -18,6 +29,8 @@ if TYPE_CHECKING:
     from histoshift.workflows.finetune import finetune
     from histoshift.workflows.normalize import normalize
     from histoshift.workflows.predict import predict
+    from histoshift.workflows.segment_run import segment_run
+    from histoshift.workflows.segment_train import segment_train
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 import histoshift
 from histoshift.errors import HistoshiftError
@@ -42,21 +42,23 @@ class _Display(logging.Handler):
     def __init__(self, bars: Progress) -> None:
         super().__init__()
         self.bars = bars
-        self.task = bars.add_task("", visible=False)
-        self.started = self.logged = time.monotonic()
+        self.tasks: dict[str, tuple[TaskID, float]] = {}
+        self.logged = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
         self.bars.console.out(record.getMessage(), highlight=False)
 
     def advance(self, step: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if done == 0:
-            self.started = self.logged = now
-            self.bars.reset(self.task, total=total)
-        self.bars.update(self.task, description=step, completed=done, total=total, visible=done < total)
-        if self.bars.disable and now - self.logged > _LOG_EVERY_SECONDS and done < total:
+        if step not in self.tasks:
+            self.tasks[step] = self.bars.add_task(step, total=total), now
+        task, started = self.tasks[step]
+        self.bars.update(task, completed=done)
+        if done >= total:
+            self.bars.remove_task(self.tasks.pop(step)[0])
+        elif self.bars.disable and done and now - max(self.logged, started) > _LOG_EVERY_SECONDS:
             self.logged = now
-            left = (now - self.started) * (total - done) / done
+            left = (now - started) * (total - done) / done
             self.bars.console.out(f"{step}: {done}/{total}, about {left:.0f} s left", highlight=False)
 
 

@@ -16,6 +16,8 @@ from histoshift.cli import options as o
 from histoshift.cli.console import call
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+segment = typer.Typer(no_args_is_help=True, help="Learn outlines, and find them in slides.")
+app.add_typer(segment, name="segment")
 
 
 def _show_version(asked: bool) -> None:
@@ -55,6 +57,9 @@ def adapt(
     preset: o.Preset = None,
     stain: o.Stain = "none",
     reference: o.Reference = None,
+    mpp: o.Mpp = None,
+    source_mpp: o.SourceMpp = None,
+    target_mpp: o.TargetMpp = None,
     epochs: o.Epochs = None,
     classes: o.Classes = None,
     positive: o.Positive = None,
@@ -80,6 +85,7 @@ def predict(
     images: o.Target,
     out: o.Out,
     encoder: Annotated[str | None, Option(help="The weights, for a model that was fitted on .npz features.")] = None,
+    mpp: o.Mpp = None,
     device: o.Device = "auto",
     precision: o.Precision = "auto",
     cache: o.Cache = True,
@@ -92,7 +98,9 @@ def predict(
 @app.command()
 def evaluate(
     run: o.Run,
-    truth: Annotated[Path, Argument(help="True labels: a labelled folder, a sheet or an .npz.")],
+    truth: Annotated[
+        Path, Argument(help="True labels (a labelled folder, a sheet or an .npz), or a study with outlines.")
+    ],
     positive: o.Positive = None,
     classes: o.Classes = None,
     seed: o.Seed = 0,
@@ -110,6 +118,13 @@ def embed(
     encoder: o.Encoder = DEFAULT_ENCODER,
     stain: o.Stain = "none",
     reference: o.Reference = None,
+    mpp: o.Mpp = None,
+    tile_microns: Annotated[
+        float | None, Option(min=1, help="A tile's side where the scale is known.", show_default="256")
+    ] = None,
+    tile_pixels: Annotated[
+        int | None, Option(min=16, help="A tile's side in large images with no scale.", show_default="448")
+    ] = None,
     device: o.Device = "auto",
     precision: o.Precision = "auto",
     cache: o.Cache = True,
@@ -130,6 +145,9 @@ def compare(
     preset: o.Preset = None,
     stain: Annotated[str, Option(help="none, macenko or both.")] = "none",
     reference: o.Reference = None,
+    mpp: o.Mpp = None,
+    source_mpp: o.SourceMpp = None,
+    target_mpp: o.TargetMpp = None,
     sweep: Annotated[bool, Option("--sweep", help="Also vary UDALSP's p, alpha, beta and lambda.")] = False,
     repeats: Annotated[int, Option(min=1, help="How often to train each deep method.")] = 3,
     epochs: o.Epochs = None,
@@ -174,6 +192,47 @@ def finetune(
 def normalize(images: o.Images, out: o.Out, reference: o.Reference = None, overwrite: o.Overwrite = False) -> None:
     """Repaint images in one stain, by Macenko's method."""
     typer.echo(call("normalize", locals()))
+
+
+@segment.command("train")
+def segment_train(
+    study: Annotated[
+        Path, Argument(help="A sheet with 'image' and 'mask', or a folder of images and annotation files.")
+    ],
+    out: o.Out,
+    encoder: Annotated[str, Option(help="The U-Net's pretrained encoder: a name or a folder.")] = DEFAULT_ARCHITECTURE,
+    preset: Annotated[str | None, Option(help="'paper' is the original U-Net with the paper's settings.")] = None,
+    mpp: o.Mpp = None,
+    working_mpp: Annotated[
+        float | None, Option(help="Microns a pixel to work at.", show_default="by object size")
+    ] = None,
+    complete: Annotated[bool, Option("--complete", help="Every object in every image is outlined.")] = False,
+    all_stages: Annotated[bool, Option("--all-stages", help="Train on every stage, not only the lowest.")] = False,
+    classes: o.Classes = None,
+    epochs: o.Epochs = None,
+    patches: Annotated[int | None, Option(min=1, help="Patches an epoch.")] = None,
+    seed: o.Seed = 0,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Train a model on outlines or masks."""
+    typer.echo(call("segment_train", locals()))
+
+
+@segment.command("run")
+def segment_run(
+    run: o.Run,
+    images: o.Images,
+    out: o.Out,
+    mpp: o.Mpp = None,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
+    cache: o.Cache = True,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Outline and measure objects, for QuPath and in tables."""
+    typer.echo(call("segment_run", locals()))
 
 
 def main() -> None:

@@ -16,22 +16,29 @@ from histoshift.errors import WeightsError
 _LOADING_ARGUMENTS = ("pretrained", "checkpoint_path", "cache_dir")
 
 
-class Backbone(nn.Module):
-    """Takes ``(images, height, width, 3)`` pixels in 0 to 255, and normalises them as the weights expect.
-
-    A vision transformer gives its class token joined to its mean patch token. Other networks give their pooled output.
-    """
+class PixelNetwork(nn.Module):
+    """Takes ``(images, height, width, 3)`` pixels in 0 to 255, and normalises them as its ``network`` expects."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: Any, spec: EncoderSpec) -> None:
+    def __init__(self, network: Any, mean: list[float], std: list[float]) -> None:
         super().__init__()
         self.network = network
-        self.spec = spec
-        self.register_buffer("mean", 255 * torch.tensor(spec.mean), persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(spec.std), persistent=False)
+        self.register_buffer("mean", 255 * torch.tensor(mean), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(std), persistent=False)
         self.input_dtype = torch.float32
+
+    def normalised(self, pixels: Tensor) -> Tensor:
+        return ((pixels - self.mean) / self.std).to(self.input_dtype).permute(0, 3, 1, 2)
+
+
+class Backbone(PixelNetwork):
+    """A vision transformer gives its class token joined to its mean patch token. Others give their pooled output."""
+
+    def __init__(self, network: Any, spec: EncoderSpec) -> None:
+        super().__init__(network, spec.mean, spec.std)
+        self.spec = spec
 
     @property
     def is_transformer(self) -> bool:
@@ -47,8 +54,7 @@ class Backbone(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         network = self.network
-        inputs = ((pixels - self.mean) / self.std).to(self.input_dtype).permute(0, 3, 1, 2)
-        maps = network.forward_features(inputs)
+        maps = network.forward_features(self.normalised(pixels))
         if self.is_transformer:
             tokens = maps.float()
             return torch.cat([tokens[:, 0], tokens[:, network.num_prefix_tokens :].mean(dim=1)], dim=1)
@@ -56,28 +62,34 @@ class Backbone(nn.Module):
 
 
 def load_backbone(encoder: Encoder) -> Backbone:
-    """Build the network and load its weights. No weight is left at a random value."""
-    spec = encoder.spec
+    return Backbone(timm_network(encoder.spec, encoder, num_classes=0), encoder.spec).eval()
+
+
+def timm_network(spec: EncoderSpec, pretrained: Encoder | None, **options: Any) -> Any:
+    """Build a network and load ``pretrained`` weights, of which none may be missing."""
+    if not timm.is_model(spec.architecture) or any(c in spec.architecture for c in ":/\\"):
+        raise WeightsError(f"timm has no architecture '{spec.architecture}'. Upgrade timm, or give other weights.")
+    arguments = {name: value for name, value in spec.arguments.items() if not name.startswith(_LOADING_ARGUMENTS)}
+    defaults = timm.models.get_pretrained_cfg(spec.architecture)
+    if defaults is not None and defaults.fixed_input_size:
+        arguments["img_size"] = spec.size
+    if pretrained is None:
+        return timm.create_model(spec.architecture, **arguments | options)
     try:
-        if not timm.is_model(spec.architecture) or any(c in spec.architecture for c in ":/\\"):
-            raise ValueError(f"timm has no architecture '{spec.architecture}'")
-        state = safetensors.torch.load_file(encoder.weights)
-        names = set(state)
-        arguments = {name: value for name, value in spec.arguments.items() if not name.startswith(_LOADING_ARGUMENTS)}
-        defaults = timm.models.get_pretrained_cfg(spec.architecture)
-        if defaults is not None and defaults.fixed_input_size:
-            arguments["img_size"] = spec.size
+        state = safetensors.torch.load_file(pretrained.weights)
+        # A network cut down to its feature maps joins the parts of its names with underscores.
+        names = {name.replace(".", "_") for name in state}
         source = {"state_dict": state, "custom_load": False, "file": None, "url": None, "hf_hub_id": None}
-        arguments = _implied_arguments(state) | arguments | {"num_classes": 0}
+        arguments = _implied_arguments(state) | arguments | {"num_classes": 0} | options
         network = timm.create_model(spec.architecture, pretrained=True, pretrained_cfg_overlay=source, **arguments)
-        if missing := [name for name in dict(network.named_parameters()) if name not in names]:
+        if missing := [name for name, _ in network.named_parameters() if name.replace(".", "_") not in names]:
             raise ValueError(f"it lacks {missing[0]}")
     except (RuntimeError, ValueError, TypeError, safetensors.SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise WeightsError(
-            f"{encoder.weights} does not load as {spec.architecture} ({reason}). Copy it again."
+            f"{pretrained.weights} does not load as {spec.architecture} ({reason}). Copy it again."
         ) from error
-    return Backbone(network, spec).eval()
+    return network
 
 
 def _implied_arguments(state: dict[str, Tensor]) -> dict[str, Any]:

@@ -12,22 +12,23 @@ from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from histoshift.deep.backbone import Backbone
+from histoshift.deep.backbone import PixelNetwork
 from histoshift.device import Device
 from histoshift.executor import batched, imap
 
-_ACCELERATOR_BATCH = 64
-
 
 class FastNetwork:
-    """A backbone made ready for inference on one device, for inputs of one ``shape``, ``(height, width, 3)``."""
+    """A network made ready for inference on one device, for inputs of one ``shape``, ``(height, width, 3)``.
 
-    def __init__(self, backbone: Backbone, device: Device, shape: tuple[int, ...]) -> None:
+    The network itself is changed. ``batch`` is for accelerators; a CPU takes one image a core.
+    """
+
+    def __init__(self, backbone: PixelNetwork, device: Device, shape: tuple[int, ...], batch: int = 64) -> None:
         self.device = device
         self.backbone = backbone.eval()
         on_cpu = device.kind == "cpu"
         # Every batch has one size, so that an image's features do not depend on its neighbours.
-        self.batch = 1 if on_cpu else _ACCELERATOR_BATCH
+        self.batch = 1 if on_cpu else batch
         pack = on_cpu and torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
         with torch.no_grad():
             sample = torch.randint(256, (1, *shape), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))

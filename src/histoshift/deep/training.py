@@ -29,8 +29,8 @@ History = list[dict[str, float]]
 class Schedule:
     """How to train.
 
-    ``optimiser`` is ``adamw``, ``sgd`` or ``nesterov``; the last two have momentum 0.9. ``decay`` is ``constant``,
-    ``cosine`` (after a short warm-up) or ``inverse``, which is ``(1 + slowing * progress)^-0.75``.
+    ``optimiser`` is ``adam``, ``adamw``, ``sgd`` or ``nesterov``; the last two have momentum 0.9. ``decay`` is
+    ``constant``, ``cosine`` (after a short warm-up) or ``inverse``, which is ``(1 + slowing * progress)^-0.75``.
     With ``patience``, the epoch of least validation loss is kept, and that many worse ones end the run.
     Without it, the last epoch is kept.
     """
@@ -45,8 +45,8 @@ class Schedule:
     patience: int | None = None
 
     def __post_init__(self) -> None:
-        if self.epochs < 1 or self.batch < 2 or not self.rate > 0:
-            raise SettingError("Give at least 1 epoch, a batch size of at least 2, and a learning rate above 0.")
+        if self.epochs < 1 or self.batch < 1 or not self.rate > 0:
+            raise SettingError("Give at least 1 epoch, a batch size of at least 1, and a learning rate above 0.")
 
     def factor(self, progress: float) -> float:
         """The learning rate's multiplier when this share of the steps is done."""
@@ -95,7 +95,7 @@ def train(task: Task, feed: Feed, schedule: Schedule, device: Device, seed: int,
             progress = (epoch + step / feed.steps) / schedule.epochs
             for group in optimiser.param_groups:
                 group["lr"] = schedule.rate * group["factor"] * schedule.factor(progress)
-            means.add(_step(task, batch, device, progress), batch)["loss"].backward()
+            means.add(run_batch(task, batch, device, progress), batch)["loss"].backward()
             optimiser.step()
             optimiser.zero_grad()
         row = {"epoch": epoch + 1} | means.result() | _validate(task, feed, device)
@@ -139,7 +139,8 @@ class _Means:
         return {prefix + name: float(total) / self.count for name, total in self.sums.items()}
 
 
-def _step(task: Task, batch: Batch, device: Device, progress: float) -> dict[str, Tensor]:
+def run_batch(task: Task, batch: Batch, device: Device, progress: float) -> dict[str, Tensor]:
+    """The task's outputs for one batch, on the device and in its precision."""
     tensors = {name: torch.from_numpy(array).to(device.name) for name, array in batch.items()}
     with torch.autocast(device.kind, torch.bfloat16, enabled=device.precision == "bfloat16"):
         return task(tensors, progress)
@@ -149,7 +150,7 @@ def _validate(task: Task, feed: Feed, device: Device) -> dict[str, float]:
     means = _Means()
     with torch.no_grad():
         for batch in feed.validation() if feed.validation else ():
-            means.add(_step(task.eval(), batch, device, 1.0), batch)
+            means.add(run_batch(task.eval(), batch, device, 1.0), batch)
     return means.result("val_")
 
 
@@ -169,8 +170,9 @@ def _optimiser(task: Task, schedule: Schedule) -> torch.optim.Optimizer:
         if parameter.requires_grad:
             members.setdefault(max(filter(name.startswith, factors), key=len), []).append(parameter)
     groups = [{"params": parameters, "factor": factors[prefix]} for prefix, parameters in members.items()]
-    if schedule.optimiser == "adamw":
-        return torch.optim.AdamW(groups, schedule.rate, weight_decay=schedule.weight_decay)
+    if schedule.optimiser in ("adam", "adamw"):
+        kind = torch.optim.AdamW if schedule.optimiser == "adamw" else torch.optim.Adam
+        return kind(groups, schedule.rate, weight_decay=schedule.weight_decay, fused=True)
     nesterov = schedule.optimiser == "nesterov"
     return torch.optim.SGD(groups, schedule.rate, momentum=0.9, weight_decay=schedule.weight_decay, nesterov=nesterov)
 

@@ -26,9 +26,9 @@ def cache_file() -> Path:
 class Cache:
     """A damaged entry is a miss, a damaged file is started afresh, and an unwritable one turns the cache off."""
 
-    def __init__(self, enabled: bool = True) -> None:
+    def __init__(self, enabled: bool = True, path: Path | None = None) -> None:
         self.enabled = enabled
-        self.path = cache_file()
+        self.path = path or cache_file()
 
     def get(self, keys: list[str]) -> dict[str, Arrays]:
         """The entries that exist for these keys."""

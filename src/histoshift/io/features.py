@@ -34,6 +34,10 @@ class Features:
         """The row of each image's first tile."""
         return np.unique(self.owner, return_index=True)[1]
 
+    def by_image(self) -> list[np.ndarray]:
+        """The rows of each image's tiles."""
+        return np.split(np.argsort(self.owner, kind="stable"), np.cumsum(np.bincount(self.owner))[:-1])
+
     def of_images(self, keep: np.ndarray) -> "Features":
         """The tiles of the images marked in ``keep``, with owners renumbered to match."""
         if keep.all():

@@ -46,11 +46,11 @@ def unreadable(error: Exception) -> ImageError:
     return ImageError(f"cannot be read ({reason}); copy it again")
 
 
-def to_8bit(pixels: np.ndarray) -> np.ndarray:
+def to_8bit(pixels: np.ndarray, peak: float | None = None) -> np.ndarray:
     """Scale by the bit depth in use: cameras store 10, 12 or 14 bits in 16. Floats are in 0 to 1, or count likewise."""
     if pixels.dtype == np.uint8:
         return pixels
-    peak = np.nanmax(pixels)
+    peak = float(np.nanmax(pixels)) if peak is None else peak
     tops = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
     top = 1 if pixels.dtype.kind == "f" and peak < 2 else next((top for top in tops if peak <= top), peak)
     return np.clip(np.nan_to_num(pixels * np.float32(255 / top)) + 0.5, 0, 255).astype(np.uint8)

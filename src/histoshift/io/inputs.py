@@ -8,20 +8,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from histoshift.errors import InputError, counted, some
+from histoshift.errors import InputError, SettingError, counted, some
 from histoshift.io.features import Features, read_features
 from histoshift.io.files import StrPath
 from histoshift.io.labels import Renames, fold, one_spelling, parse_renames
 from histoshift.io.runs import is_output
 from histoshift.io.sheets import SHEET_SUFFIXES, read_sheet
+from histoshift.io.suffixes import OTHER_IMAGE_SUFFIXES, PICTURE_SUFFIXES, SLIDE_SUFFIXES, TIFF_SUFFIXES
 
 log = logging.getLogger(__name__)
 
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".jp2")
-SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".dcm", ".czi", ".avs")
-# Listed although no reader takes them, so that they are reported as skipped and do not vanish.
-_OTHER_IMAGE_SUFFIXES = (".heic", ".heif", ".avif", ".vsi", ".isyntax", ".nd2", ".lif", ".psd", ".dng", ".cr2", ".nef")
-_IMAGE_SUFFIXES = PICTURE_SUFFIXES + SLIDE_SUFFIXES + _OTHER_IMAGE_SUFFIXES
+_IMAGE_SUFFIXES = PICTURE_SUFFIXES + TIFF_SUFFIXES + SLIDE_SUFFIXES + OTHER_IMAGE_SUFFIXES
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 MAX_CLASSES = 200
 
@@ -61,6 +58,16 @@ class ImageSet:
     def column(self, name: str) -> np.ndarray:
         """A column as an array of strings; all empty if it is absent."""
         return self.table[name].to_numpy(dtype=str) if name in self.table else np.full(len(self), "")
+
+    def mpps(self, default: float | None) -> list[float | None]:
+        """The user's microns a pixel for each image: its ``mpp`` cell, else ``default``."""
+        if default is not None and not 0 < default < np.inf:
+            raise SettingError(f"Microns a pixel must be above 0, not {default}.")
+        cells = pd.Series(self.column("mpp"), dtype=object)
+        numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
+        if len(wrong := cells[(cells != "") & ~((numbers > 0) & (numbers < np.inf))]):
+            raise InputError(f"{self.origin}: the 'mpp' column has {some(wrong)}. Give numbers such as 0.25.")
+        return [number if number > 0 else default for number in numbers.tolist()]
 
     def subset(self, keep: np.ndarray) -> "ImageSet":
         """The images marked in the boolean array ``keep``."""
@@ -165,13 +172,26 @@ def _list_folder(root: Path) -> pd.DataFrame:
         ]
         above |= {here / name: chain | {(here / name).resolve()} for name in subfolders}
         prefix = here.relative_to(root)
-        names += [(prefix / n).as_posix() for n in files if n.lower().endswith(_IMAGE_SUFFIXES) and n[0] != "."]
+        names += [(prefix / name).as_posix() for name in _images_among(here, files)]
     if not names:
-        raise InputError(f"{root} has no images. Give a folder of JPEG, PNG, TIFF or BMP files.")
+        raise InputError(f"{root} has no images. Give a folder of slides, or of JPEG, PNG, TIFF or BMP files.")
     table = pd.DataFrame({"image": sorted(names)}, dtype=object)
     if any("/" in name for name in names):
         table["label"] = [name.partition("/")[0] if "/" in name else "" for name in table["image"]]
     return table
+
+
+def _images_among(folder: Path, files: list[str]) -> list[str]:
+    """One name a slide: a DICOM slide has a file a level, and a VMS slide has JPEGs, among them its label."""
+    owners = tuple(name[:-4] for name in files if name.lower().endswith((".vms", ".vmu")))
+    names = [n for n in sorted(files) if n.lower().endswith(_IMAGE_SUFFIXES) and n[0] != "."]
+    names = [n for n in names if not (n.startswith(owners) and n.lower().endswith(".jpg"))]
+    if len(levels := [name for name in names if name.lower().endswith(".dcm")]) > 1:
+        from histoshift.io.slides import series_of
+
+        first = {series_of(folder / name): name for name in reversed(levels)}
+        names = [name for name in names if name not in levels or name in first.values()]
+    return names
 
 
 def _checked_rows(table: pd.DataFrame, path: Path) -> pd.DataFrame:

@@ -50,6 +50,12 @@ def healthy_classes(classes: Sequence[str]) -> list[str]:
     return [name for name in classes if _HEALTH.search(fold(name))]
 
 
+def disease_classes(classes: Sequence[str], positive: str | None) -> list[str]:
+    """The classes of which a little counts for the whole: the positive one, else all but the healthy, if any is."""
+    healthy = healthy_classes(classes)
+    return [positive] if positive else [name for name in classes if healthy and name not in healthy]
+
+
 def positive_class(classes: Sequence[str], chosen: str | None = None) -> str | None:
     """The class to count as positive: the chosen one, else the one named like a disease, else the last of two."""
     if chosen is not None:

@@ -56,6 +56,12 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
     write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace"))
 
 
+def with_passed_columns(table: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:
+    """Add the input's own columns to a table of results. One whose name is taken gains the prefix ``input_``."""
+    passed = given.drop(columns="image").rename(columns=lambda name: f"input_{name}" if name in table else name)
+    return pd.concat([table, passed], axis=1)
+
+
 def _as_text(cell: object) -> object:
     risky = isinstance(cell, str) and re.match(_FORMULA, cell) and not _NUMBER.fullmatch(cell)
     return f"'{cell}" if risky else cell

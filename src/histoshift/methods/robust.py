@@ -26,7 +26,7 @@ from histoshift.methods.linear import logistic_regression
 MAX_NODES = 4000
 _ROWS_PER_NEIGHBOUR = 12
 _EVIDENCE_ROWS = 50
-_KNOWN_WEIGHT = 20.0
+_KNOWN_WEIGHT = 10.0
 _KNOWN_PULL = 30.0
 
 
@@ -295,6 +295,6 @@ def _code(name: Any, classes: list, role: str) -> int:
 
 
 def _known_weights(codes: np.ndarray) -> np.ndarray:
-    """Labels of a rare class count for more, so that a random sample does not vote it down."""
+    """Every class's labels weigh the same in all, so that a random sample does not vote a rare class down."""
     counts = np.bincount(codes)[codes]
-    return _KNOWN_WEIGHT * np.sqrt(counts.min(initial=len(codes)).clip(min=5) / counts.clip(min=5))
+    return _KNOWN_WEIGHT * counts.min() / counts if len(set(codes)) > 1 else np.ones(len(codes))

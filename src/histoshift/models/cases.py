@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from histoshift.io.labels import healthy_classes
+from histoshift.io.labels import disease_classes
 
 
 def case_table(predictions: pd.DataFrame, classes: list[str], positive: str | None) -> pd.DataFrame:
@@ -12,8 +12,7 @@ def case_table(predictions: pd.DataFrame, classes: list[str], positive: str | No
     known to be a disease, it is the surest image of the case's commonest class.
     """
     table = predictions[predictions["case"] != ""]
-    healthy = healthy_classes(classes)
-    diseases = [positive] if positive else [name for name in classes if healthy and name not in healthy]
+    diseases = disease_classes(classes, positive)
     if diseases:
         called = table["label"].isin(diseases)
         suspicion = table[[f"p_{name}" for name in diseases]].sum(axis=1)

@@ -2,11 +2,11 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from histoshift.io.features import Features
 from histoshift.io.files import data_hash, file_hash
 from histoshift.io.images import unreadable
 from histoshift.io.inputs import ImageSet
-from histoshift.models.tiles import load_tiles
+from histoshift.models.tiles import WHOLE, Tiling, load_tiles
 from histoshift.progress import track
 
 if TYPE_CHECKING:
@@ -67,24 +67,28 @@ class Embedder:
         size = self.encoder.spec.size
         return FastNetwork(load_backbone(self.encoder), self.device, (size, size, 3))
 
-    def embed(self, images: ImageSet) -> ImageSet:
+    def embed(self, images: ImageSet, tiling: Tiling) -> ImageSet:
         """The same set with ``features`` and ``hashes``. Unreadable images move to ``skipped``."""
         if not images.has_pixels:
             return images
         images = hash_images(images)
         settings = data_hash(_PIPELINE, self.identity, self.device.precision)
-        keys = [f"{settings[:32]}{digest[:32]}" for digest in images.hashes]
+        jobs = list(zip(images.paths, images.mpps(tiling.mpp), strict=True))
+        cuts = imap(tiling.describe, jobs)
+        keys = [data_hash(settings, digest, cut) for digest, cut in zip(images.hashes, cuts, strict=True)]
         found: dict[str, Arrays | ImageError] = dict(self.cache.get(keys))
-        missing = {key: path for key, path in zip(keys, images.paths, strict=True) if key not in found}
+        missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}
         if missing:
-            results = track(self._compute(list(missing.values())), f"Embedding {images.origin.name}", len(missing))
+            results = track(
+                self._compute(list(missing.values()), tiling), f"Embedding {images.origin.name}", len(missing)
+            )
             unsaved: dict[str, Arrays] = {}
             try:
                 for result, key in zip(results, missing, strict=True):
                     found[key] = result
                     if not isinstance(result, ImageError):
                         unsaved[key] = result
-                    if len(unsaved) >= _SAVE_EVERY:
+                    if sum(len(entry["box"]) for entry in unsaved.values()) >= _SAVE_EVERY:
                         self.cache.put(unsaved)
                         unsaved = {}
             finally:
@@ -92,35 +96,47 @@ class Embedder:
         log.info("%s: %d embedded, %d from the cache.", images.origin.name, len(missing), len(keys) - len(missing))
         return _assembled(images, [found[key] for key in keys], self.encoder.spec.name, self.identity)
 
-    def _compute(self, paths: list[Path]) -> Iterator[Arrays | ImageError]:
-        """Decode in one set of threads while the network runs in another."""
-        waiting: deque[Arrays | ImageError] = deque()
+    def _compute(self, jobs: list[tuple[Path, float | None]], tiling: Tiling) -> Iterator[Arrays | ImageError]:
+        """Decode in one set of threads while the network runs in another. Yield each image's arrays in order."""
+        waiting: deque[Arrays | ImageError | None] = deque()
 
         def pixels() -> Iterator[np.ndarray]:
-            for tiles in imap(partial(load_tiles, spec=self.encoder.spec), paths, ahead=16):
-                batch = () if isinstance(tiles, ImageError) else tiles.pop("pixels")
-                waiting.append(tiles)
-                yield from batch
+            for tiles in imap(partial(load_tiles, tiling=tiling, spec=self.encoder.spec), jobs):
+                for tile in tiles:
+                    waiting.append(tile)
+                    if not isinstance(tile, ImageError):
+                        yield tile.pop("pixels")
+                waiting.append(None)
 
-        vectors = []
-        for vector in self.network.map(pixels()):
-            while isinstance(waiting[0], ImageError):
-                yield waiting.popleft()
-            vectors.append(vector)
-            if len(vectors) == len(waiting[0]["box"]):
-                yield waiting[0] | {"values": np.stack(vectors)}
-                waiting.popleft()
-                vectors = []
-        yield from waiting
+        def finished() -> Iterator[Arrays | ImageError | None]:
+            for vector in self.network.map(pixels()):
+                while not isinstance(tile := waiting.popleft(), dict):
+                    yield tile
+                yield tile | {"values": vector}
+            yield from waiting
+
+        stream = finished()
+        for _ in jobs:
+            yield _stacked(iter(stream.__next__, None))
+        next(stream, None)
 
 
 def survey_images(images: ImageSet) -> ImageSet:
-    """Decode and measure every image, but run no network: the features have no width."""
+    """Decode and measure every image as one tile, but run no network: the features have no width."""
     if not images.has_pixels:
         raise InputError(f"{images.origin} holds features, but training a network needs the images. Give those.")
     images = hash_images(images)
-    rows = track(imap(partial(load_tiles, spec=None), images.paths), f"Checking {images.origin.name}", len(images))
-    return _assembled(images, list(rows), "", "")
+    rows = imap(lambda path: _stacked(load_tiles((path, None), WHOLE, None)), images.paths)
+    return _assembled(images, list(track(rows, f"Checking {images.origin.name}", len(images))), "", "")
+
+
+def _stacked(tiles: Iterable[Any]) -> Arrays | ImageError:
+    rows = list(tiles)
+    return (
+        rows[-1]
+        if isinstance(rows[-1], ImageError)
+        else {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+    )
 
 
 def _assembled(images: ImageSet, rows: list[Arrays | ImageError], encoder: str, identity: str) -> ImageSet:

@@ -10,9 +10,9 @@ from histoshift.deep.weights import EncoderSpec
 from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap
 from histoshift.histology.augment import jitter, turned
-from histoshift.io.images import read_image
 from histoshift.io.inputs import ImageSet
-from histoshift.models.tiles import network_input
+from histoshift.io.slides import open_slide
+from histoshift.models.tiles import network_input, read_tile
 
 _KEPT_BYTES = 2 << 30
 _STAIN_JITTER = 0.25
@@ -35,7 +35,10 @@ class Pixels:
         if row in self._kept:
             return self._kept[row]
         try:
-            pixels = network_input(read_image(self.paths[row]), self.spec)
+            with open_slide(self.paths[row]) as slide:
+                pixels = network_input(
+                    read_tile(slide, np.array([0, 0, slide.width, slide.height]), self.spec.size), self.spec
+                )
         except ImageError as error:
             raise InputError(f"{self.paths[row]} changed during training: {error}.") from error
         if row * pixels.nbytes < _KEPT_BYTES:

@@ -12,10 +12,12 @@ from histoshift.deep.weights import Encoder
 from histoshift.errors import SettingError, unknown
 from histoshift.io.inputs import ImageSet
 from histoshift.methods import Adapter, RobustUDALSP
+from histoshift.methods.familiarity import MIN_REFERENCE
 from histoshift.metrics.groups import independent_groups
 from histoshift.models.duplicates import copy_groups, image_digests
 from histoshift.models.predictor import Predictor
 from histoshift.models.screen import Screen
+from histoshift.models.tiles import WHOLE, Tiling
 
 Parameters = str | Mapping[str, float] | None
 
@@ -44,11 +46,15 @@ def make_estimator(method: str, params: Parameters = None) -> Adapter:
 
 @dataclass
 class SitePair:
-    """An embedded source and target. ``given`` has a label for each target image that is known, else ``""``."""
+    """An embedded source and target. ``given`` has a label for each target image that is known, else ``""``.
+
+    ``tiling`` is how new images of the target site are to be cut.
+    """
 
     source: ImageSet
     target: ImageSet
     given: np.ndarray | None = None
+    tiling: Tiling = WHOLE
 
     @cached_property
     def copies(self) -> list[np.ndarray]:
@@ -64,7 +70,9 @@ class SitePair:
     def screen(self) -> Screen:
         groups = independent_groups(self.target.column("case"), self.copies[1])[self._usable]
         tiles = self.target.tiles.of_images(self._usable)
-        return Screen.fit(self.source.tiles, tiles, groups[tiles.owner])
+        # A few slides have tiles enough to be a reference, but too few cases to hold out.
+        few = len(np.unique(groups)) < MIN_REFERENCE < len(tiles.owner) / 4
+        return Screen.fit(self.source.tiles, tiles, np.arange(len(tiles.owner)) if few else groups[tiles.owner])
 
     def fit(self, estimator: Adapter) -> Adapter:
         """Fit one estimator, handing it as much as it can use."""
@@ -81,8 +89,8 @@ class SitePair:
             self.labels,
             X_target=target.values[unlabelled],
             cases=independent_groups(self.source.column("case"), self.copies[0])[source.owner],
-            copies=self.copies[0][source.owner],
-            target_copies=self.copies[1][target.owner][unlabelled],
+            copies=_tile_copies(self.copies[0], source.owner),
+            target_copies=_tile_copies(self.copies[1], target.owner)[unlabelled],
             X_known=target.values[supplied] if supplied.any() else None,
             y_known=given[supplied],
         )
@@ -94,7 +102,7 @@ class SitePair:
         told = zip(image_digests(self.target)[self._told], self._given[self._told].tolist(), strict=True)
         known = {digest.tobytes().hex(): label for digest, label in sorted(told, key=lambda pair: pair[1])}
         made_by = self.source.tiles.encoder, self.source.tiles.identity, encoder
-        return Predictor(method, classifier, unadapted, self.screen, positive, *made_by, known)
+        return Predictor(method, classifier, unadapted, self.screen, positive, *made_by, known, self.tiling)
 
     @property
     def _usable(self) -> np.ndarray:
@@ -108,3 +116,8 @@ class SitePair:
     def _told(self) -> np.ndarray:
         """The known images and their copies."""
         return np.isin(self.copies[1], self.copies[1][self._given != ""])
+
+
+def _tile_copies(copies: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """Images that are one tile keep their groups. The tiles of a larger image are all different."""
+    return np.where(np.bincount(owner)[owner] == 1, copies[owner], -1 - np.arange(len(owner)))

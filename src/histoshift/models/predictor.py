@@ -1,6 +1,6 @@
 """A whole predictor: an encoder, the adapted classifier, the unadapted one to compare it with, and a screen."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -14,10 +14,14 @@ from histoshift.io.cache import pack
 from histoshift.io.features import Features
 from histoshift.io.files import StrPath, read_json, write_bytes, write_json
 from histoshift.io.inputs import ImageSet
+from histoshift.io.labels import disease_classes
+from histoshift.io.sheets import with_passed_columns
 from histoshift.methods.base import Adapter, group_means
+from histoshift.metrics.pooling import pool_tiles
 from histoshift.models.duplicates import image_digests
 from histoshift.models.screen import REASONS, Screen
 from histoshift.models.store import DESCRIPTION, load_encoder, opened_model, save_encoder
+from histoshift.models.tiles import WHOLE, Tiling
 
 #: An image is ``uncertain`` if its class has a lower probability than this.
 SURE = 0.9
@@ -43,15 +47,20 @@ class Predictor:
     identity: str
     encoder: Encoder | None = None
     known: dict[str, str] = field(default_factory=dict)
+    tiling: Tiling = WHOLE
 
     @property
     def classes(self) -> list[str]:
         return self.classifier.classes_.tolist()
 
+    @property
+    def diseased(self) -> np.ndarray:
+        return np.isin(self.classes, disease_classes(self.classes, self.positive))
+
     def predict(self, images: ImageSet) -> pd.DataFrame:
         """The table of ``predictions.csv`` for an embedded set. Each row depends on its own image alone."""
         tiles, names = images.tiles, self.classifier.classes_
-        labels, adapted = classify(self.classifier, tiles)
+        labels, adapted = classify(self.classifier, tiles, self.positive)
         told = [self.known.get(digest.tobytes().hex()) for digest in image_digests(images)]
         given = np.array([label or "" for label in told])
         labels, adapted = (
@@ -64,17 +73,14 @@ class Predictor:
         table[[f"p_{name}" for name in names]] = adapted.round(_DECIMALS)
         table["flag"] = np.select([unfamiliar, unsure], ["unfamiliar", "uncertain"], "")
         table["reason"] = np.select(list(reasons.T), REASONS, "")
-        table["unadapted"] = classify(self.unadapted, tiles)[0] if self.unadapted else ""
+        table["unadapted"] = classify(self.unadapted, tiles, self.positive)[0] if self.unadapted else ""
         table["known"] = ["" if label is None else "yes" if label else "copy" for label in told]
-        passed = images.table.drop(columns="image")
-        return pd.concat(
-            [table, passed.rename(columns=lambda name: f"input_{name}" if name in table else name)], axis=1
-        )
+        return with_passed_columns(table, images.table)
 
     def save(self, run: Path) -> None:
         """Write ``run/model``."""
         folder = run / "model"
-        description = {name: getattr(self, name) for name in _PLAIN}
+        description = {name: getattr(self, name) for name in _PLAIN} | {"tiling": asdict(self.tiling)}
         for role in filter(vars(self).get, _ESTIMATORS):
             estimator = getattr(self, role)
             plain, arrays = estimator.get_state()
@@ -91,15 +97,21 @@ class Predictor:
         with opened_model(run) as folder:
             description = read_json(folder / DESCRIPTION)
             kinds = {name: getattr(methods, name) for name in methods.__all__}
-            parts: dict = {name: description[name] for name in _PLAIN} | {"unadapted": None}
+            parts: dict = {name: description[name] for name in _PLAIN} | {
+                "unadapted": None,
+                "tiling": Tiling(**description["tiling"]),
+            }
             for role in filter(description.get, _ESTIMATORS):
                 parts[role] = kinds[description[role]["estimator"]].from_state(description[role], _arrays(folder, role))
             return cls(**parts, screen=Screen.from_arrays(_arrays(folder, "screen")), encoder=load_encoder(folder))
 
 
-def classify(classifier: Adapter, tiles: Features) -> tuple[np.ndarray, np.ndarray]:
+def classify(classifier: Adapter, tiles: Features, positive: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Each image's label and probabilities."""
-    probabilities = group_means(classifier.predict_proba(tiles.values), tiles.owner)
+    probabilities, classes = classifier.predict_proba(tiles.values), classifier.classes_.tolist()
+    if len(tiles.first) < len(probabilities):
+        diseased = np.isin(classes, disease_classes(classes, positive))
+        probabilities = np.array([pool_tiles(probabilities[rows], diseased) for rows in tiles.by_image()])
     return classifier.decide(probabilities), probabilities
 
 

@@ -24,14 +24,24 @@ _NORMALISED = "+macenko"
 
 
 @contextmanager
-def opened_model(run: StrPath) -> Iterator[Path]:
+def opened_model(run: StrPath, description: str = DESCRIPTION, maker: str = "adapt") -> Iterator[Path]:
     """Yield a run's model folder. Any failure to make sense of its files becomes one clear error."""
     record, folder = read_run(run), Path(run).expanduser() / "model"
-    if not any(name.startswith("model/") for name in record.get("outputs", {})):
-        raise RunError(f"{run} was written by '{record.get('command')}' and has no model. Give a run of 'adapt'.")
+    if f"model/{description}" not in record.get("outputs", {}):
+        raise RunError(
+            f"{run} was written by '{record.get('command')}' and has no such model. Give a run of '{maker}'."
+        )
     try:
         yield folder
-    except (OSError, KeyError, TypeError, ValueError, AttributeError, safetensors.SafetensorError) as error:
+    except (
+        OSError,
+        KeyError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RuntimeError,
+        safetensors.SafetensorError,
+    ) as error:
         raise RunError(f"The model in {run} is damaged ({error}). Copy the whole run folder again.") from error
 
 

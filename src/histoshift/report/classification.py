@@ -21,7 +21,7 @@ def write_classification_report(
     images: ImageSet,
     table: pd.DataFrame,
     cases: pd.DataFrame | None,
-    figures: dict[str, str],
+    figures: dict[str, Any],
 ) -> None:
     """``record`` is the run's ``run.json`` and ``table`` its predictions for ``images``."""
     classes = record["classes"]

@@ -8,7 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from histoshift.errors import ImageError, counted
 from histoshift.io.files import write_bytes
-from histoshift.io.images import encode_image, read_image, resize
+from histoshift.io.images import encode_image
+from histoshift.io.slides import open_slide
 
 _THUMBNAIL = 168
 
@@ -34,8 +35,8 @@ def data_url(content: bytes, kind: str) -> str:
 def thumbnail(path: Path) -> str:
     """A small JPEG of an image as a data URL, or ``""`` if the file has gone."""
     try:
-        pixels = read_image(path)
+        with open_slide(path) as slide:
+            pixels = slide.overview(_THUMBNAIL)
     except ImageError:
         return ""
-    height, width = (max(1, round(side * _THUMBNAIL / max(pixels.shape[:2]))) for side in pixels.shape[:2])
-    return data_url(encode_image(resize(pixels, width, height), "JPEG"), "jpeg")
+    return data_url(encode_image(pixels, "JPEG"), "jpeg")

@@ -16,11 +16,13 @@ from histoshift.methods import Adapter, RobustUDALSP, Unadapted
 from histoshift.models.embedding import Hardware
 from histoshift.models.fitting import Parameters, SitePair, make_estimator
 from histoshift.models.predictor import classify
+from histoshift.models.scaling import tiling_of
 from histoshift.report.figures import sample_rows, site_map
 from histoshift.workflows.common import Result, input_paths, plain_settings, record_inputs
 from histoshift.workflows.predictions import record_training, write_duplicates, write_predictions
 from histoshift.workflows.sites import read_sites, without_test_rows
 from histoshift.workflows.stages import Stages
+from histoshift.workflows.tile_outputs import sample_tiles
 from histoshift.workflows.truth import class_codes
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,9 @@ def adapt(
     preset: str | None = None,
     stain: str = "none",
     reference: StrPath | None = None,
+    mpp: float | None = None,
+    source_mpp: float | None = None,
+    target_mpp: float | None = None,
     epochs: int | None = None,
     classes: Renames = None,
     positive: str | None = None,
@@ -80,7 +85,19 @@ def adapt(
     inputs = input_paths(labelled, unlabelled, also=[known, encoder, reference])
     with new_run(out, "adapt", settings, inputs, overwrite=overwrite) as run:
         hardware = Hardware(device, precision, cache)
-        stages = Stages(labelled, unlabelled, encoder, stain, reference, hardware, run.scratch, seed, epochs)
+        stages = Stages(
+            labelled,
+            unlabelled,
+            encoder,
+            stain,
+            reference,
+            hardware,
+            run.scratch,
+            seed,
+            epochs,
+            source_mpp or mpp,
+            target_mpp or mpp,
+        )
         stage = stages.deep(method) if deep else stages.finetuned() if paper else stages.frozen()
         pair, head = stage.pair, stage.trained.head if stage.trained else None
         pair.given = np.array([given.get(name, "") for name in pair.target.table["image"]])
@@ -92,12 +109,22 @@ def adapt(
             method, fitted, None if deep else head or pair.fit(Unadapted()), positive, stage.encoder
         )
         predictor.save(run.stage)
-        before = stages.frozen(PAPER_ENCODER).pair if deep else pair
+        before = stages.frozen(PAPER_ENCODER, whole=True).pair if deep else pair
         unadapted, table = predictor.unadapted or before.fit(Unadapted()), predictor.predict(pair.target)
-        table["unadapted"] = classify(unadapted, before.target.tiles)[0]
-        figures = {"site_map": _site_map(before, unadapted, pair, fitted)}
+        table["unadapted"] = classify(unadapted, before.target.tiles, positive)[0]
+        figures: dict = {"site_map": _site_map(before, unadapted, pair, fitted)}
         figures |= record_training(run, stage.trained, stage.split) if stage.trained else {}
         run.record |= {"source_test_accuracy": stage.test_accuracy()} if stage.split else {}
+        if len(pair.target.tiles.owner) + len(pair.labels) > len(pair.target) + len(pair.source):
+            figures["samples"] = {"Source": sample_tiles(pair.source), "Target": sample_tiles(pair.target)}
+        if stage.estimated_scale:
+            run.record["scale_ratio"] = (pair.tiling.pixels or 0) / (
+                tiling_of(pair.source.tiles, None).pixels or np.inf
+            )
+            run.warn(
+                f"The target's scale was estimated: it was cut into tiles of {pair.tiling.pixels:.0f} pixels. "
+                "Check the tiles side by side in the report, or give --source-mpp and --target-mpp."
+            )
         write_duplicates(run, pair.copies, source=pair.source, target=pair.target)
         return write_predictions(run, predictor, pair.target, table, pair.copies[1], **figures)
 

@@ -1,5 +1,7 @@
 """Steps that several workflows share."""
 
+import os
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -82,3 +84,16 @@ def finished(run: Run, table: pd.DataFrame, *lines: str) -> Result:
     """The result of a run, its summary ending with the warnings and the report's path."""
     summary = [*lines, *run.record["warnings"], f"Report: {run.folder / 'report.html'}"]
     return Result(run.folder, table, summary, run.record)
+
+
+def output_names(images: ImageSet) -> list[str]:
+    """Paths, with no ending, for files made from each image. Clashing ones gain a number."""
+    paths = [Path(os.path.normpath(path)) for path in images.paths]
+    base = images.root
+    for folder in {path.parent for path in paths}:
+        while not folder.is_relative_to(base) and base != base.parent:
+            base = base.parent
+    relative = [path.relative_to(base if path.is_relative_to(base) else path.anchor) for path in paths]
+    names = [path.with_suffix("").as_posix() for path in relative]
+    uses = Counter(map(str.casefold, names))
+    return [name if uses[name.casefold()] == 1 else f"{relative[i].as_posix()}.{i}" for i, name in enumerate(names)]

@@ -46,6 +46,9 @@ def compare(
     preset: str | None = None,
     stain: str = "none",
     reference: StrPath | None = None,
+    mpp: float | None = None,
+    source_mpp: float | None = None,
+    target_mpp: float | None = None,
     sweep: bool = False,
     repeats: int = 3,
     epochs: int | None = None,
@@ -88,19 +91,27 @@ def compare(
                 run.scratch,
                 seed,
                 epochs,
+                source_mpp or mpp,
+                target_mpp or mpp,
             )
             only_deep = all(METHODS[name].deep for name in chosen)
             stage = shared[kind] = (
-                stages.finetuned() if paper else stages.frozen(PAPER_ENCODER) if only_deep else stages.frozen()
+                stages.finetuned()
+                if paper
+                else stages.frozen(PAPER_ENCODER, whole=True)
+                if only_deep
+                else stages.frozen()
             )
             for name in chosen:
                 log.info("Running %s.", name)
                 deep = METHODS[name].deep
-                trials.append(train_end_to_end(stages, name, repeats) if deep else fit_on_features(stage, name, kind))
+                trials.append(
+                    train_end_to_end(stages, name, repeats) if deep else fit_on_features(stage, name, kind, positive)
+                )
             if sweep or paper:
                 log.info("Sweeping UDALSP's parameters.")
                 steps = [{}, *({name: value} for name, values in SWEEPS.items() for value in values)]
-                swept += [fit_on_features(stage, "udalsp", kind, params) for params in steps]
+                swept += [fit_on_features(stage, "udalsp", kind, positive, params) for params in steps]
         if not any(trial.calls for trial in trials):
             raise HistoshiftError(f"Every method failed. {trials[0].method}: {trials[0].message}")
         run.record |= {"classes": names, "positive": positive}

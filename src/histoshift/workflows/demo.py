@@ -16,7 +16,7 @@ from histoshift.io.sheets import write_table
 from histoshift.progress import track
 from histoshift.workflows.adapt import adapt
 from histoshift.workflows.common import Result
-from histoshift.workflows.evaluate import evaluate
+from histoshift.workflows.evaluate import Evaluation, evaluate
 
 log = logging.getLogger(__name__)
 _SOURCE_IMAGES, _TARGET_IMAGES = 80, 100
@@ -39,6 +39,7 @@ def demo(
         data / "source", data / "target", folder, encoder=encoder, seed=seed, device=device, overwrite=overwrite
     )
     scores = evaluate(folder, data / "truth.csv")
+    assert isinstance(scores, Evaluation)
     summary = [
         f"Synthetic data: {_SOURCE_IMAGES} labelled drawings, and {scores.n} in another stain and scale.",
         f"Accuracy without adaptation: {scores.unadapted_accuracy:.1%}",

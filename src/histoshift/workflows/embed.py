@@ -12,6 +12,7 @@ from histoshift.io.inputs import read_images
 from histoshift.io.sheets import write_table
 from histoshift.models.embedding import Embedder, Hardware
 from histoshift.models.store import open_encoder
+from histoshift.models.tiles import Tiling
 from histoshift.workflows.common import Result
 
 
@@ -22,6 +23,9 @@ def embed(
     encoder: StrPath = DEFAULT_ENCODER,
     stain: str = "none",
     reference: StrPath | None = None,
+    mpp: float | None = None,
+    tile_microns: float | None = None,
+    tile_pixels: int | None = None,
     device: str = "auto",
     precision: str = "auto",
     cache: bool = True,
@@ -41,9 +45,13 @@ def embed(
             raise RunError(f"{path} exists. Choose another --out, or add --overwrite to replace it.")
         _check_is_ours(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    found = Embedder(open_encoder(encoder, stain, reference), Hardware(device, precision, cache)).embed(found)
+    found = Embedder(open_encoder(encoder, stain, reference), Hardware(device, precision, cache)).embed(
+        found, Tiling(tile_microns, tile_pixels, mpp)
+    )
     write_features(path, found.table, found.tiles)
-    summary = [f"Wrote {found.tiles.values.shape[1]} features for each of {counted(len(found), 'image')} to {path}."]
+    rows, tiles = counted(len(found), "image"), len(found.tiles.owner)
+    rows = rows if tiles == len(found) else f"{counted(tiles, 'tile')} of {rows}"
+    summary = [f"Wrote {found.tiles.values.shape[1]} features for each of {rows} to {path}."]
     listing = path.with_suffix(".skipped.csv")
     if found.skipped:
         write_table(listing, pd.DataFrame(found.skipped, columns=["image", "reason"]))

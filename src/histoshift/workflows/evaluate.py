@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,9 @@ from histoshift.metrics.calibration import brier_score, calibration_error
 from histoshift.metrics.classification import Score, classification_scores, confusion_matrix
 from histoshift.metrics.groups import group_codes, independent_groups
 from histoshift.workflows.truth import class_codes, match_truth
+
+if TYPE_CHECKING:
+    from histoshift.workflows.evaluate_outlines import OutlineEvaluation
 
 
 @dataclass(frozen=True)
@@ -68,11 +71,15 @@ class Evaluation:
 
 def evaluate(
     run: StrPath, truth: StrPath, *, positive: str | None = None, classes: Renames = None, seed: int = 0
-) -> Evaluation:
-    """Score ``run`` against ``truth``, a labelled folder, sheet or ``.npz``. The run is not changed."""
+) -> "Evaluation | OutlineEvaluation":
+    """Score ``run`` against ``truth``, labels or, for a segmentation, a study. The run is not changed."""
     record = read_run(run)
+    if record["command"] == "segment run":
+        from histoshift.workflows.evaluate_outlines import evaluate_outlines
+
+        return evaluate_outlines(Path(run).expanduser(), record, truth, classes, seed)
     if "predictions.csv" not in record.get("outputs", {}):
-        raise RunError(f"{run} was written by '{record['command']}' and has no predictions. Give a run of 'adapt'.")
+        raise RunError(f"{run} was written by '{record['command']}' and has no predictions. Apply its model first.")
     names: list[str] = record["classes"]
     chosen = record["positive"] if positive is None else positive_class(names, positive)
     folder = Path(run).expanduser()

@@ -19,6 +19,7 @@ from histoshift.models.networks import Trainer, split_images
 from histoshift.models.predictor import Predictor
 from histoshift.models.screen import Screen
 from histoshift.models.store import open_encoder
+from histoshift.models.tiles import WHOLE
 from histoshift.report.figures import confusion_grid
 from histoshift.report.page import write_report
 from histoshift.workflows.common import Result, finished, input_paths, listed, plain_settings, record_inputs
@@ -58,7 +59,7 @@ def finetune(
         start = open_encoder(arch or (PAPER_ENCODER if paper else DEFAULT_ARCHITECTURE), stain, reference)
         images, copies = split_images(survey_images(images), seed)
         trained = Trainer(start, hardware, run.scratch, seed, epochs, batch_size, lr).finetune(images, paper=paper)
-        images = Embedder(trained.encoder, hardware).embed(images)
+        images = Embedder(trained.encoder, hardware).embed(images, WHOLE)
         record_inputs(run, target=images)
         write_duplicates(run, [copies], target=images)
         figures = record_training(run, trained, images)

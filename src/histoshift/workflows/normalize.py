@@ -1,7 +1,5 @@
 """``normalize``: repaint images in one reference stain."""
 
-import os
-from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -10,14 +8,14 @@ from histoshift.executor import imap
 from histoshift.histology.stain import Stains, macenko
 from histoshift.io.files import StrPath, write_bytes
 from histoshift.io.images import encode_image, read_image
-from histoshift.io.inputs import ImageSet, read_images
+from histoshift.io.inputs import read_images
 from histoshift.io.runs import new_run
 from histoshift.io.sheets import write_table
 from histoshift.models.embedding import hash_images
 from histoshift.models.store import reference_stains
 from histoshift.progress import track
 from histoshift.report.page import thumbnail, write_report
-from histoshift.workflows.common import Result, finished, input_paths, plain_settings, record_inputs
+from histoshift.workflows.common import Result, finished, input_paths, output_names, plain_settings, record_inputs
 
 _EXAMPLES = 12
 
@@ -33,7 +31,7 @@ def normalize(images: StrPath, out: StrPath, *, reference: StrPath | None = None
         raise InputError(f"{images} holds features, not images. Give images, a folder or a sheet.")
     with new_run(out, "normalize", settings, input_paths(found, also=[reference]), overwrite=overwrite) as run:
         found = hash_images(found)
-        names, changed, failures = _output_names(found), [], {}
+        names, changed, failures = [f"{name}.png" for name in output_names(found)], [], {}
         for row, result in enumerate(
             track(imap(partial(_repaint, stains=stains), found.paths), "Normalising", len(found))
         ):
@@ -66,16 +64,3 @@ def _repaint(path: Path, stains: Stains) -> tuple[bytes, bool] | ImageError:
         return error
     result = macenko(image, stains)
     return encode_image(result), result is not image
-
-
-def _output_names(images: ImageSet) -> list[str]:
-    """Paths inside the output. Images that would share one keep their old ending and gain a number."""
-    paths = [Path(os.path.normpath(path)) for path in images.paths]
-    base = images.root
-    for folder in {path.parent for path in paths}:
-        while not folder.is_relative_to(base) and base != base.parent:
-            base = base.parent
-    relative = [path.relative_to(base if path.is_relative_to(base) else path.anchor) for path in paths]
-    names = [path.with_suffix(".png").as_posix() for path in relative]
-    uses = Counter(map(str.casefold, names))
-    return [name if uses[name.casefold()] == 1 else f"{relative[i].as_posix()}.{i}.png" for i, name in enumerate(names)]

@@ -1,5 +1,7 @@
 """``predict``: apply a saved model to new images."""
 
+from dataclasses import replace
+
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import read_unlabelled
 from histoshift.io.runs import new_run, read_run
@@ -17,6 +19,7 @@ def predict(
     out: StrPath,
     *,
     encoder: StrPath | None = None,
+    mpp: float | None = None,
     device: str = "auto",
     precision: str = "auto",
     cache: bool = True,
@@ -32,7 +35,9 @@ def predict(
         if new.features is None:
             weights = predictor.encoder if encoder is None else open_encoder(encoder)
             weights = weights or open_encoder(known_encoder(predictor.encoder_name, f"The model in {run}"))
-            new = Embedder(weights, Hardware(device, precision, cache)).embed(new)
+            new = Embedder(weights, Hardware(device, precision, cache)).embed(
+                new, replace(predictor.tiling, mpp=mpp, usual_mpp=predictor.tiling.mpp)
+            )
         width = predictor.classifier.n_features_in_
         check_same_encoder(new, predictor.encoder_name, predictor.identity, width, f"the model in {run}")
         output.record["renames"] = read_run(run).get("renames", {})

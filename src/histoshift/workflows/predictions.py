@@ -1,7 +1,7 @@
 """Classify an embedded set, and write its tables and its report."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from histoshift.models.duplicates import duplicates_table
 from histoshift.models.predictor import Predictor
 from histoshift.report.classification import write_classification_report
 from histoshift.workflows.common import Result, finished, listed
+from histoshift.workflows.tile_outputs import write_tiles
 
 if TYPE_CHECKING:
     from histoshift.models.networks import Trained
@@ -46,6 +47,7 @@ def record_model(run: Run, predictor: Predictor) -> None:
     run.record |= {
         "classes": predictor.classes,
         "positive": predictor.positive,
+        "tiling": asdict(predictor.tiling),
         "method_title": METHODS[predictor.method].title,
         "unadapted_title": _UNADAPTED[type(predictor.unadapted).__name__ == "NetworkHead"],
         "encoder": {"name": predictor.encoder_name, "identity": predictor.identity, "licence": licence},
@@ -70,7 +72,7 @@ def record_training(run: Run, trained: "Trained", split: ImageSet | None) -> dic
 
 
 def write_predictions(
-    run: Run, predictor: Predictor, images: ImageSet, table: pd.DataFrame, copies: np.ndarray, **figures: str
+    run: Run, predictor: Predictor, images: ImageSet, table: pd.DataFrame, copies: np.ndarray, **figures: Any
 ) -> Result:
     """``table`` is what the predictor made of ``images``, and ``copies`` each image's group of near-duplicates."""
     classes = predictor.classes
@@ -100,6 +102,7 @@ def write_predictions(
         lines.append(f"Cases: {listed({name: int((cases['label'] == name).sum()) for name in classes})}.")
         if loose := table["image"][table["case"] == ""].tolist():
             run.warn(f"cases.csv leaves out {counted(len(loose), 'image')} with an empty case: {some(loose, 3)}.")
+    figures["heat_maps"] = write_tiles(run, predictor, images)
     write_classification_report(run.stage, run.record, images, table, cases, figures)
     return finished(run, table, *lines)
 

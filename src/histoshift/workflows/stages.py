@@ -14,7 +14,9 @@ from histoshift.io.inputs import ImageSet, class_counts
 from histoshift.models.embedding import Embedder, Hardware, check_same_encoder, survey_images
 from histoshift.models.fitting import SitePair
 from histoshift.models.predictor import classify
+from histoshift.models.scaling import SOURCE_TILES, target_tiling, tiling_of
 from histoshift.models.store import known_encoder, open_encoder
+from histoshift.models.tiles import WHOLE, Tiling
 from histoshift.workflows.sites import without_test_rows
 
 if TYPE_CHECKING:
@@ -29,12 +31,13 @@ class Stage:
     encoder: Encoder | None
     trained: "Trained | None" = None
     split: ImageSet | None = None
+    estimated_scale: bool = False
 
     def test_accuracy(self) -> float:
         """The trained network's accuracy on the source's test images."""
         assert self.trained and self.split
         test = self.split.subset(self.split.column("split") == "test")
-        return float(np.mean(classify(self.trained.head, test.tiles)[0] == test.column("label")))
+        return float(np.mean(classify(self.trained.head, test.tiles, None)[0] == test.column("label")))
 
 
 @dataclass(frozen=True)
@@ -50,18 +53,20 @@ class Stages:
     scratch: Path
     seed: int
     epochs: int | None
+    source_mpp: float | None = None
+    target_mpp: float | None = None
 
-    def frozen(self, default: str = DEFAULT_ENCODER) -> Stage:
+    def frozen(self, default: str = DEFAULT_ENCODER, *, whole: bool = False) -> Stage:
         """Embed with the encoder asked for, else that of an ``.npz`` among the inputs, else ``default``."""
         stored = [images for images in (self.source, self.target) if not images.has_pixels]
         if len(stored) == 2 and (self.encoder, self.stain, self.reference) == (None, "none", None):
-            return self._embedded(None)
+            return self._embedded(None, whole)
         if stored and self.encoder is None:
             default = known_encoder(stored[0].tiles.encoder, str(stored[0].origin))
         encoder = self._open(default)
         for images in stored:
             check_same_encoder(images, encoder.spec.name, encoder.spec.identity, None, "this run")
-        return self._embedded(encoder)
+        return self._embedded(encoder, whole)
 
     def finetuned(self) -> Stage:
         """The paper's first stage: fine-tune on a 64/16/20 split of the source, then embed."""
@@ -71,17 +76,17 @@ class Stages:
         split, _ = split_images(source, self.seed)
         trained = self._trainer(self.seed).finetune(split, paper=True)
         embedder = Embedder(trained.encoder, self.hardware)
-        split = embedder.embed(split)
+        split = embedder.embed(split, WHOLE)
         # The second stage takes the whole source, as the paper does, but for rows that the user marked as test.
-        pair = SitePair(without_test_rows(replace(split, table=source.table)), embedder.embed(self.target))
+        pair = SitePair(without_test_rows(replace(split, table=source.table)), embedder.embed(self.target, WHOLE))
         return Stage(pair, trained.encoder, trained, split)
 
     def deep(self, method: str, repeat: int = 0, *, embed_source: bool = True) -> Stage:
         """Train a deep baseline end to end, then embed."""
         trained = self._trainer(self.seed + repeat).adapt(method, *map(without_test_rows, self._surveyed))
         if embed_source:
-            return replace(self._embedded(trained.encoder), trained=trained)
-        target = Embedder(trained.encoder, self.hardware).embed(self.target)
+            return replace(self._embedded(trained.encoder, whole=True), trained=trained)
+        target = Embedder(trained.encoder, self.hardware).embed(self.target, WHOLE)
         return Stage(SitePair(self.source, target), trained.encoder, trained)
 
     @cached_property
@@ -96,13 +101,19 @@ class Stages:
 
         return Trainer(self._open(PAPER_ENCODER), self.hardware, self.scratch, seed, self.epochs)
 
-    def _embedded(self, encoder: Encoder | None) -> Stage:
-        source, target = without_test_rows(self.source), self.target
+    def _embedded(self, encoder: Encoder | None, whole: bool) -> Stage:
+        source, target, tiling, estimated = without_test_rows(self.source), self.target, WHOLE, False
         if encoder is not None:
             embedder = Embedder(encoder, self.hardware)
-            source = embedder.embed(source)
+            source = embedder.embed(source, WHOLE if whole else Tiling(mpp=self.source_mpp, most=SOURCE_TILES))
             class_counts(source)
-            target = embedder.embed(target)
+            if target.has_pixels and not whole:
+                tiling, estimated = target_tiling(source.tiles, self.source_mpp, target, self.target_mpp, embedder)
+            target = embedder.embed(target, tiling)
         ours = source.tiles
         check_same_encoder(target, ours.encoder, ours.identity, ours.values.shape[1], str(source.origin))
-        return Stage(SitePair(source, target), encoder)
+        if not whole:
+            # Tomorrow's photos are cut as today's were.
+            cut = tiling_of(target.tiles, self.target_mpp)
+            tiling = Tiling(tiling.microns or cut.microns, tiling.pixels or cut.pixels, self.target_mpp)
+        return Stage(SitePair(source, target, tiling=tiling), encoder, estimated_scale=estimated)

@@ -40,12 +40,14 @@ class Trial:
     message: str = ""
 
 
-def fit_on_features(stage: Stage, method: str, stain: str, params: dict[str, float] | None = None) -> Trial:
+def fit_on_features(
+    stage: Stage, method: str, stain: str, positive: str | None, params: dict[str, float] | None = None
+) -> Trial:
     """After fine-tuning, ``none`` is the network's own head."""
 
     def once(repeat: int) -> Calls:
         own = stage.trained.head if stage.trained and method == "none" else None
-        return _calls(stage, own or stage.pair.fit(make_estimator(method, params)))
+        return _calls(stage, own or stage.pair.fit(make_estimator(method, params)), positive)
 
     return _attempt(Trial(method, stain, params or {}), once, 1)
 
@@ -61,8 +63,8 @@ def train_end_to_end(stages: Stages, method: str, repeats: int) -> Trial:
     return _attempt(Trial(method, stages.stain), once, repeats)
 
 
-def _calls(stage: Stage, classifier: Adapter) -> Calls:
-    return Calls(*classify(classifier, stage.pair.target.tiles))
+def _calls(stage: Stage, classifier: Adapter, positive: str | None = None) -> Calls:
+    return Calls(*classify(classifier, stage.pair.target.tiles, positive))
 
 
 def _attempt(trial: Trial, once: Callable[[int], Calls], repeats: int) -> Trial:

@@ -1,0 +1,213 @@
+"""Outlines from QuPath GeoJSON, ASAP XML, Aperio XML, NDPA and mask images, in a slide's own coordinates."""
+
+import gzip
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from defusedxml import ElementTree
+from PIL import Image, ImageOps
+from shapely import affinity
+from shapely.errors import ShapelyError
+
+from histoshift.errors import InputError
+from histoshift.io.images import MAX_PIXELS
+from histoshift.io.shapes import Outline, polygons_of, trace
+from histoshift.io.slides import Slide
+
+OUTLINE_SUFFIXES = (".geojson", ".json", ".geojson.gz", ".xml", ".ndpa")
+MAX_BYTES = 500_000_000
+_MOST_MASK_VALUES = 32
+_OFF_SLIDE = 0.02
+
+
+def is_mask_image(path: Path) -> bool:
+    return not path.name.lower().endswith(OUTLINE_SUFFIXES)
+
+
+def read_outlines(path: Path, slide: Slide) -> list[Outline]:
+    """Every outline with an area, cut to the slide. It is an error if outlines lie off the slide."""
+    try:
+        if is_mask_image(path):
+            return _mask(path, slide)
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Export only the annotations.")
+        is_xml = path.suffix.lower() in (".xml", ".ndpa")
+        drawn = list(_xml(ElementTree.fromstring(content), slide) if is_xml else _geojson(json.loads(content)))
+        if not all(np.isfinite(shapely.get_coordinates(shape)).all() for _, shape in drawn):
+            raise ValueError("a coordinate is not a number")
+        outlines = [Outline(name.strip(), part) for name, shape in drawn for part in polygons_of(shape)]
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path} ({error.strerror or error}). Check the path, or copy it again."
+        ) from error
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        SyntaxError,
+        EOFError,
+        RecursionError,
+        ShapelyError,
+    ) as error:
+        raise InputError(f"{path} is not a readable annotation file ({error}). Export it again as GeoJSON.") from error
+    return _on_slide(outlines, slide, path)
+
+
+def _on_slide(outlines: list[Outline], slide: Slide, path: Path) -> list[Outline]:
+    frame = shapely.box(0, 0, slide.width, slide.height)
+    cut = [(name, shape if frame.contains(shape) else shape & frame) for name, shape in outlines]
+    lost = sum(shape.area == 0 for _, shape in cut)
+    if lost > _OFF_SLIDE * len(cut):
+        _, _, right, bottom = shapely.total_bounds([shape for _, shape in outlines])
+        cause = "another image, or at another resolution" + (", or with another origin" if any(slide.offset) else "")
+        raise InputError(
+            f"{path}: {lost} of {len(cut)} outlines lie off the image, reaching ({right:.0f}, {bottom:.0f}) where "
+            f"it is {slide.width} x {slide.height}. They were likely drawn on {cause}. Export them from this file."
+        )
+    return [Outline(name, part) for name, shape in cut for part in polygons_of(shape)]
+
+
+def _geojson(node: Any) -> Iterator[Outline]:
+    if isinstance(node, list) or "features" in node:
+        for child in node if isinstance(node, list) else node["features"]:
+            yield from _geojson(child)
+        return
+    properties = node.get("properties") or {}
+    kind = properties.get("classification") or ""
+    if isinstance(kind, dict):
+        kind = kind.get("name") or ": ".join(kind.get("names", []))
+    if not kind and str(properties.get("name")).strip().lower() in ("annotated", "ignore", "ignore*"):
+        kind = properties["name"]
+    geometry = node.get("geometry", node)
+    if geometry and properties.get("objectType", properties.get("object_type")) != "root":
+        yield from (Outline(kind, shape) for shape in _polygons(geometry))
+    yield from _geojson(properties.get("childObjects", []))
+
+
+def _polygons(geometry: dict[str, Any]) -> Iterator[shapely.Polygon]:
+    for member in geometry.get("geometries", []):
+        yield from _polygons(member)
+    if geometry["type"] in ("Polygon", "MultiPolygon") and (rings := geometry["coordinates"]):
+        # By the depth of the lists, not the type: some real files call a single polygon a MultiPolygon.
+        for shell, *holes in rings if isinstance(rings[0][0][0], list) else [rings]:
+            yield shapely.Polygon(shell, holes)
+
+
+def _xml(root: Any, slide: Slide) -> Iterator[Outline]:
+    if root.tag == "annotations":
+        return _ndpa(root, slide)
+    if root.tag not in ("ASAP_Annotations", "Annotations"):
+        raise ValueError(f"its root is <{root.tag}>, not that of ASAP, Aperio or NDPA")
+    outlines = _asap(root) if root.tag == "ASAP_Annotations" else _aperio(root)
+    return (Outline(name, affinity.translate(shape, -slide.offset[0], -slide.offset[1])) for name, shape in outlines)
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", "."))
+
+
+def _points(nodes: list[Any]) -> list[tuple[float, float]]:
+    return [(_number(node.attrib["X"]), _number(node.attrib["Y"])) for node in nodes]
+
+
+def _area(points: list[tuple[float, float]]) -> shapely.MultiPolygon:
+    return shapely.MultiPolygon(polygons_of(shapely.Polygon(points)) if len(points) > 2 else [])
+
+
+def _asap(root: Any) -> Iterator[Outline]:
+    for node in root.iter("Annotation"):
+        if node.get("Type") in ("Polygon", "Spline", "Rectangle"):
+            group = node.get("PartOfGroup", "None")
+            corners = sorted(node.iter("Coordinate"), key=lambda corner: int(corner.get("Order", 0)))
+            yield Outline("" if group == "None" else group, _area(_points(corners)))
+
+
+def _aperio(root: Any) -> Iterator[Outline]:
+    for layer in root.iter("Annotation"):
+        regions: dict[bool, list[Outline]] = {False: [], True: []}
+        for node in layer.iter("Region"):
+            points, kind = _points(node.findall(".//Vertex") + node.findall(".//V")), node.get("Type", "0").lower()
+            if kind in ("3", "4", "ruler", "pin") or len(points) < 2:
+                continue
+            shape: Any = _area(points)
+            if kind in ("2", "ellipse"):
+                low, high = np.min(points, axis=0), np.max(points, axis=0)
+                shape = affinity.scale(shapely.Point((low + high) / 2).buffer(1), *(high - low) / 2)
+            elif kind in ("1", "rectangle") and len(points) == 2:
+                shape = shapely.box(*points[0], *points[1])
+            text = node.get("Text", "")
+            # A region's text is often only its running number.
+            name = layer.get("Name") or ("" if text.strip().isdigit() else text)
+            regions[node.get("NegativeROA") == "1"].append(Outline(name, shape))
+        for name, shape in regions[False]:
+            # A region that lies within a hole is an island, and the hole is not its own.
+            holes = [hole for _, hole in regions[True] if hole.intersects(shape) and not hole.contains(shape)]
+            yield Outline(name, shape - shapely.union_all(holes) if holes else shape)
+
+
+def _ndpa(root: Any, slide: Slide) -> Iterator[Outline]:
+    if "hamamatsu.XOffsetFromSlideCentre" not in slide.properties:
+        raise ValueError("NDPA outlines can only be placed on their own NDPI slide")
+    # The file's own resolution, whatever the user gave: the scanner wrote these nanometres with it.
+    nanometres = np.array([1000 * float(slide.properties[f"openslide.mpp-{axis}"]) for axis in "xy"])
+    centre = [float(slide.properties[f"hamamatsu.{axis}OffsetFromSlideCentre"]) for axis in "XY"]
+    for state in root.iter("ndpviewstate"):
+        for node in state.iter("annotation"):
+            places = node.findall(".//point") or [node]
+            if node.get("type") not in ("circle", "freehand") or node.findtext("closed") == "0":
+                continue
+            points = [(_number(place.findtext("x")), _number(place.findtext("y"))) for place in places]
+            circle = node.get("type") == "circle"
+            shape = shapely.Point(points[0]).buffer(_number(node.findtext("radius"))) if circle else _area(points)
+            shape = shapely.transform(
+                shape, lambda xy: (xy - centre) / nanometres + (slide.width / 2, slide.height / 2)
+            )
+            yield Outline(state.findtext("title") or "", shape)
+
+
+def _mask(path: Path, slide: Slide) -> list[Outline]:
+    """Zero is background. Each other value, palette entry or colour is a class, named by that value."""
+    try:
+        with Image.open(path) as opened:
+            if opened.width * opened.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            lossy, image = opened.format == "JPEG", ImageOps.exif_transpose(opened)
+    except Image.DecompressionBombError as error:
+        raise InputError(
+            f"{path} is over {MAX_PIXELS // 10**6} megapixels. Give a smaller mask, or GeoJSON."
+        ) from error
+    across, down = slide.width / image.width, slide.height / image.height
+    if abs(image.height * across - slide.height) > 1.5 * max(across, 1):
+        raise InputError(
+            f"{path} is {image.width} x {image.height}, but its image is {slide.width} x {slide.height}. "
+            "Give the mask of the whole of this image."
+        )
+    values = np.asarray(image.convert("RGBA") if len(image.getbands()) > 1 else image)
+    if values.ndim == 3:
+        colours = values[..., :3].astype(np.int32) * (values[..., 3:] > 0)
+        values = (
+            colours.max(axis=2) if lossy or not np.ptp(colours, axis=2).any() else colours @ np.int32([65536, 256, 1])
+        )
+    found = np.unique(values[values != 0])
+    if lossy or (len(found) > _MOST_MASK_VALUES and found[-1] == 255):  # Soft or compressed edges of one class.
+        values, found = values > max(values.max() / 2, 16), np.array([True])
+    separate = len(found) > _MOST_MASK_VALUES  # Each object has a number of its own.
+    return [
+        Outline(
+            "1" if separate or (len(found) == 1 and value == 255) else _value_name(int(value)),
+            affinity.scale(shape, across, down, origin=(0, 0)),
+        )
+        for value in found
+        for shape in trace(values == value)
+    ]
+
+
+def _value_name(value: int) -> str:
+    return str(value) if value < 256 else f"#{value:06x}"

@@ -1,0 +1,151 @@
+"""A study: images, each with a file of outlines or a mask."""
+
+import logging
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from histoshift.errors import ImageError, InputError, counted, some
+from histoshift.io.annotations import OUTLINE_SUFFIXES, is_mask_image, read_outlines
+from histoshift.io.files import StrPath
+from histoshift.io.inputs import ImageSet, locate, read_images
+from histoshift.io.labels import fold, one_spelling
+from histoshift.io.shapes import Outline
+from histoshift.io.slides import open_slide
+
+log = logging.getLogger(__name__)
+
+UNNAMED = "Object"
+_MASK_FOLDERS = ("masks", "mask", "annotations", "labels")
+_MASK_ENDING = re.compile(r"[_.-](mask|labels?)$")
+
+
+@dataclass(frozen=True)
+class Annotated:
+    """An image with its outlines. ``region`` is where they apply. If ``complete``, every object there is outlined."""
+
+    path: Path
+    width: int
+    height: int
+    mpp: float | None
+    is_slide: bool
+    objects: list[Outline]
+    region: BaseGeometry
+    complete: bool
+    from_mask: bool
+
+
+def read_study(origin: StrPath) -> ImageSet:
+    """Images with a ``mask`` column, empty where there is none. Masks that lie in a folder are not taken as images."""
+    images = read_images(origin)
+    if not images.has_pixels:
+        raise InputError(f"{origin} holds features. Segmentation needs the images.")
+    table = images.table.drop(columns="label", errors="ignore")
+    if "mask" in table:
+        return replace(images, table=table)
+    names = table["image"].tolist()
+    files = {}
+    for folder in {locate(images.root, name).parent for name in names}:
+        beside = [folder, *(base / sub for base in (folder, folder.parent) for sub in _MASK_FOLDERS)]
+        files[folder] = _by_stem([path for own in beside if own.is_dir() for path in own.iterdir()])
+    masks = [_mask_of(locate(images.root, name), files) for name in names]
+    taken = {mask for mask in masks if mask}
+    keep = np.array([locate(images.root, name) not in taken for name in names])
+    if not keep.all():
+        log.info("Taking %s in %s as masks.", counted(int((~keep).sum()), "file"), origin)
+    return replace(images, table=table.assign(mask=[str(mask or "") for mask in masks])).subset(keep)
+
+
+def load_annotated(image: Path, mask: Path, mpp: float | None, complete: bool = False) -> Annotated:
+    """Regions of class ``Annotated`` bound the rest, and those of ``Ignore*`` are cut out."""
+    with open_slide(image, mpp) as slide:
+        outlines = read_outlines(mask, slide)
+    bounds = [shape for name, shape in outlines if fold(name) == "annotated"]
+    ignored = [shape for name, shape in outlines if fold(name).rstrip("*") == "ignore"]
+    region = shapely.union_all(bounds or [shapely.box(0, 0, slide.width, slide.height)])
+    region = region - shapely.union_all(ignored) if ignored else region
+    objects = [one for one in outlines if fold(one.name).rstrip("*") not in ("annotated", "ignore")]
+    whole = complete or bool(bounds) or (is_mask_image(mask) and not slide.is_slide)
+    return Annotated(
+        image, slide.width, slide.height, slide.mpp, slide.is_slide, objects, region, whole, is_mask_image(mask)
+    )
+
+
+def load_study(images: ImageSet, mpp: float | None, complete: bool = False) -> tuple[ImageSet, list[Annotated]]:
+    """The rows that have a mask and a readable image, with their outlines. The rest move to ``skipped``."""
+    if not any(images.column("mask")):
+        raise InputError(
+            f"{images.origin} has no outlines. Give a sheet with 'image' and 'mask' columns, "
+            "or put each image's annotation file beside it under the same name."
+        )
+    loaded, reasons = [], {}
+    for row, (path, mask, own) in enumerate(zip(images.paths, images.column("mask"), images.mpps(mpp), strict=True)):
+        try:
+            if not mask:
+                raise ImageError("no annotation file or mask")
+            loaded.append(load_annotated(path, locate(images.root, mask), own, complete))
+        except ImageError as error:
+            reasons[row] = str(error)
+    return images.skip(reasons), loaded
+
+
+def named_classes(loaded: list[Annotated], renames: dict[str, str]) -> list[Annotated]:
+    """Give each class one name across the study. A class renamed to ``background`` is dropped."""
+    names = {name for one in loaded for name, _ in one.objects}
+    if strangers := sorted(set(renames) - set(map(fold, names))):
+        raise InputError(
+            f"--classes renames {some(strangers)}, but the outlines' classes are: {some(sorted(names), 20)}."
+        )
+    # Masks that each have one value mean one class, be it 1, 255 or a colour, unless they count classes 1, 2, 3.
+    values = [{name for name, _ in one.objects} for one in loaded if one.from_mask]
+    numbered = len(found := set().union(*values)) > 1 and all(name.isdigit() and int(name) <= 20 for name in found)
+    unnamed = {""} | (found if all(len(own) <= 1 for own in values) and not numbered else set())
+    drawn = [name for one in loaded for name, _ in one.objects]
+    renamed = [renames.get(fold(name), "" if name in unnamed else name) for name in drawn]
+    others = {fold(name): name for name in renamed if name and fold(name) != "background"}
+    if len(others) > 1 and "" in renamed:
+        raise InputError(
+            f"{renamed.count('')} outlines have no class, and the others have several ({some(others.values())}). "
+            "Give them a class, or delete them."
+        )
+    spelt = iter(one_spelling(name or next(iter(others.values()), UNNAMED) for name in renamed))
+    loaded = [replace(one, objects=[Outline(next(spelt), shape) for _, shape in one.objects]) for one in loaded]
+    return [replace(one, objects=[o for o in one.objects if fold(o.name) != "background"]) for one in loaded]
+
+
+def stage_order(stage: str) -> list[tuple[float, str]]:
+    """A sort key in which day 3 comes before day 14, and a healthy stage with no number comes first."""
+    parts = re.findall(r"(\d+(?:[.,]\d+)?)|(\D+)", fold(stage))
+    if not any(number for number, _ in parts) and re.search("healthy|normal|control|sham|baseline", fold(stage)):
+        return [(-1, "")]
+    return [(float(number.replace(",", ".")), "") for number, _ in parts if number] + [(np.inf, fold(stage))]
+
+
+def _stem(path: PurePosixPath | Path) -> str:
+    return re.sub(r"(\.(ome|ndpi|svs|tiff?|geojson|png|jpe?g))*\.\w+$", "", path.name.lower())
+
+
+def _by_stem(files: list[Path]) -> dict[str, list[Path]]:
+    found: dict[str, list[Path]] = {}
+    for path in sorted(set(files)):
+        found.setdefault(_MASK_ENDING.sub("", _stem(path)), []).append(path)
+    return found
+
+
+def _mask_of(image: Path, files: dict[Path, dict[str, list[Path]]]) -> Path | None:
+    def is_mask(path: Path) -> bool:
+        marked = path.parent.name.lower() in _MASK_FOLDERS or bool(_MASK_ENDING.search(_stem(path)))
+        return path.suffix.lower() in (".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg") and marked
+
+    if is_mask(image):
+        return None
+    alike = [path for path in files[image.parent].get(_stem(image), []) if path != image]
+    found = [path for path in alike if path.name.lower().endswith(OUTLINE_SUFFIXES)] or list(filter(is_mask, alike))
+    found = found or [path for path in alike if path.suffix.lower() == ".png" != image.suffix.lower()]
+    if len(found) > 1:
+        raise InputError(f"{image} has several annotation files ({some(p.name for p in found)}). Name one in a sheet.")
+    return found[0] if found else None

@@ -1,0 +1,60 @@
+"""Scores of a segmentation, by area and by object."""
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from histoshift.io.shapes import Outline
+from histoshift.metrics.classification import Score
+from histoshift.metrics.intervals import percentiles, resampled_weights
+
+COUNTS = ("shared", "found", "wanted", "region", "matched", "found_objects", "wanted_objects")
+_LEAST_CASES = 5
+
+
+def overlap_counts(found: list[Outline], wanted: list[Outline], region: BaseGeometry) -> np.ndarray:
+    """The ``COUNTS`` of one image, within ``region``. Objects of one class match at an IoU over 0.5.
+
+    An object counts if most of it lies in the region.
+    """
+    counts = np.zeros(len(COUNTS))
+    counts[3] = region.area
+    for name in {outline.name for outline in found + wanted}:
+        sides = []
+        for outlines in (found, wanted):
+            whole = np.array([shape for own, shape in outlines if own == name], dtype=object)
+            cut = shapely.intersection(whole, region)
+            sides.append((shapely.disjoint_subset_union_all(cut), cut[shapely.area(cut) > shapely.area(whole) / 2]))
+        (our_area, ours), (their_area, theirs) = sides
+        i, j = shapely.STRtree(theirs).query(ours)
+        shared = shapely.area(shapely.intersection(ours[i], theirs[j]))
+        good = shared > (shapely.area(ours[i]) + shapely.area(theirs[j]) - shared) / 2
+        matched = min(len(set(i[good])), len(set(j[good])))
+        counts += [(our_area & their_area).area, our_area.area, their_area.area, 0, matched, len(ours), len(theirs)]
+    return counts
+
+
+def segmentation_scores(counts: np.ndarray, groups: np.ndarray, seed: int = 0) -> dict[str, Score]:
+    """Scores pooled over the images' ``counts``. Intervals resample the ``groups``, and need at least five."""
+    values = _scores(counts.sum(axis=0, keepdims=True))
+    blocks = [_scores(weights @ counts) for weights in resampled_weights(groups, seed)]
+    scores: dict[str, Score] = {}
+    for name, (value,) in values.items():
+        bounded = np.isfinite(value) and groups.max() + 1 >= _LEAST_CASES
+        low, high = percentiles(np.concatenate([block[name] for block in blocks])) if bounded else (None, None)
+        scores[name] = {"value": float(value) if np.isfinite(value) else None, "low": low, "high": high}
+    return scores
+
+
+def _scores(totals: np.ndarray) -> dict[str, np.ndarray]:
+    shared, found, wanted, region, matched, ours, theirs = totals.T
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return {
+            "dice": 2 * shared / (found + wanted),
+            "precision": shared / found,
+            "recall": shared / wanted,
+            "object_dice": 2 * matched / (ours + theirs),
+            "object_precision": matched / ours,
+            "object_recall": matched / theirs,
+            "all_foreground_dice": 2 * wanted / (region + wanted),
+        }

@@ -1,0 +1,44 @@
+"""Pictures of outlines and heat maps on their tissue."""
+
+import cv2
+import numpy as np
+import shapely
+
+from histoshift.io.images import encode_image
+from histoshift.io.qupath import colour_of
+from histoshift.io.shapes import Outline
+from histoshift.io.slides import Slide
+from histoshift.report.page import data_url
+
+_WHOLE, _DETAIL, _DETAILS = 900, 168, 6
+
+
+def outline_pictures(slide: Slide, outlines: list[Outline], classes: list[str]) -> list[str]:
+    """The whole image with its outlines and then, if it is large, close views of a few objects."""
+    whole = slide.overview(_WHOLE)
+    views = [(whole, (0.0, 0.0), slide.width / whole.shape[1])]
+    if max(slide.width, slide.height) > 2 * _WHOLE:
+        for _, shape in outlines[:: max(1, len(outlines) // _DETAILS)][:_DETAILS]:
+            x0, y0, x1, y1 = shape.bounds
+            side = 2 * max(x1 - x0, y1 - y0)
+            corner = (x0 + x1 - side) / 2, (y0 + y1 - side) / 2
+            views.append((slide.read((*corner, side, side), (_DETAIL, _DETAIL)), corner, side / _DETAIL))
+    for pixels, corner, scale in views:
+        for name, shape in outlines:
+            rings = [
+                (shapely.get_coordinates(ring) - corner) / scale for ring in shapely.get_rings(shapely.get_parts(shape))
+            ]
+            points = [np.round(16 * (ring - 0.5)).astype(np.int32) for ring in rings]
+            cv2.polylines(pixels, points, True, colour_of(classes.index(name)), 1, cv2.LINE_AA, 4)
+    return [data_url(encode_image(pixels, "JPEG"), "jpeg") for pixels, _, _ in views]
+
+
+def heat_map(slide: Slide, boxes: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """The image in grey, with each tile tinted from blue at 0 to orange at 1."""
+    grey = cv2.cvtColor(slide.overview(_WHOLE), cv2.COLOR_RGB2GRAY)[..., None].repeat(3, axis=2)
+    tint, scale = grey.copy(), slide.width / grey.shape[1]
+    for index in np.argsort(heat):
+        x, y, width, height = boxes[index] / scale
+        colour = (1 - heat[index]) * np.array([0, 114, 178]) + heat[index] * np.array([255, 110, 0])
+        tint[int(y) : int(np.ceil(y + height)), int(x) : int(np.ceil(x + width))] = colour
+    return cv2.addWeighted(grey, 0.55, tint, 0.45, 0)

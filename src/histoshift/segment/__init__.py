@@ -1,0 +1,1 @@
+"""Learn outlines from patches, and find them in slides of any size."""

@@ -1,0 +1,117 @@
+"""Train a U-Net on windows, without learning unmarked objects as background."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from histoshift.deep.training import Batch, Feed, History, Schedule, Task, run_batch, train
+from histoshift.deep.unet import OriginalUNet, UNet
+from histoshift.device import Device
+from histoshift.executor import batched
+from histoshift.segment.patches import plain_batch, spots, training_batches
+from histoshift.segment.windows import CLASS, CORE, KNOWN, LEFT_OUT, STATUS, UNSURE, Window
+
+_SEARCHED, _VALIDATED = 160, 64
+_LIKE_AN_OBJECT = 0.7
+_EARLY, _EARLY_WEIGHT = 0.25, 0.3
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A schedule, with the patches in an epoch and their side. ``plain_loss`` is cross-entropy alone."""
+
+    schedule: Schedule
+    patches: int
+    side: int
+    plain_loss: bool = False
+
+
+DEFAULT = Recipe(Schedule(20, 8, "adamw", 1e-3, "cosine", weight_decay=0.01), 640, 160)
+#: Section 3 of the gradual adaptation paper. It names L2 regularisation but not its weight.
+PAPER = Recipe(Schedule(100, 1, "adam", 1e-5, weight_decay=1e-5), 1600, 492, plain_loss=True)
+
+
+class Segmentation(Task):
+    """The network's last channel marks objects' cores, which part touching objects. The rest are the classes."""
+
+    def __init__(self, net: UNet | OriginalUNet, diameter: float, plain_loss: bool) -> None:
+        super().__init__()
+        self.net = net
+        self.diameter = diameter
+        self.plain_loss = plain_loss
+
+    def forward(self, batch: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
+        logits, truth = self.net(batch["pixels"]), batch["truth"]
+        classes, status = truth[..., CLASS].long(), truth[..., STATUS]
+        logs = logits[:, :-1].log_softmax(dim=1)
+        found, wanted = 1 - logs[:, 0].exp(), (classes > 0).float()
+        # Until the network can tell objects from tissue, unmarked ones are only outvoted.
+        unsure = _EARLY_WEIGHT if progress < _EARLY else (~self.unmarked(found.detach(), wanted)).float()
+        weights = (status == KNOWN) + (status == UNSURE) * unsure
+        errors = functional.nll_loss(logs, classes, reduction="none")
+        errors = errors + 0.5 * functional.binary_cross_entropy_with_logits(
+            logits[:, -1], truth[..., CORE].float(), reduction="none"
+        )
+        loss = (errors * weights).sum() / weights.sum().clamp(min=1)
+        if not self.plain_loss:
+            loss = loss + 1 - _dice(found * weights, wanted * weights)
+        outputs = {"loss": loss, "dice": _dice((found > 0.5) * weights, wanted * weights)}
+        return outputs | ({"mistakes": (found * weights * (1 - wanted)).mean(dim=(1, 2))} if "search" in batch else {})
+
+    def unmarked(self, found: Tensor, wanted: Tensor) -> Tensor:
+        """Where the network confidently sees something of an object's size that nobody outlined.
+
+        If the outlines may be partial, such a place is not called background. Smaller and weaker finds still are.
+        """
+        cell = max(1, round(self.diameter / 12))
+        coarse = functional.avg_pool2d((found * (1 - wanted))[:, None], cell, ceil_mode=True)
+        solid = functional.avg_pool2d(coarse, 7, 1, 3, count_include_pad=False) > _LIKE_AN_OBJECT
+        return functional.interpolate(functional.max_pool2d(solid.float(), 9, 1, 4), found.shape[1:])[:, 0] > 0
+
+    def rate_factors(self) -> dict[str, float]:
+        return {"net.network.encoder": 0.5}
+
+
+def train_segmenter(
+    task: Segmentation,
+    windows: list[Window],
+    held_out: list[Window],
+    recipe: Recipe,
+    device: Device,
+    seed: int,
+    checkpoint: Path,
+) -> History:
+    """Before each epoch, plain tissue is searched for the places where the network now finds most falsely."""
+    size, margin = recipe.schedule.batch, task.net.margin
+    steps, places = -(-recipe.patches // size), {kind: spots(windows, kind) for kind in ("objects", "tissue")}
+
+    def mistakes(rng: np.random.Generator) -> np.ndarray:
+        tried = rng.permutation(places["tissue"])[: min(_SEARCHED, recipe.patches // 4)]
+        batches = (
+            plain_batch(windows, np.array(rows), recipe.side, margin) | {"search": np.ones(1)}
+            for rows in batched(tried, size)
+        )
+        with torch.no_grad():
+            scores = [float(s) for batch in batches for s in run_batch(task.eval(), batch, device, 1.0)["mistakes"]]
+        task.train()
+        return tried[np.argsort(scores, kind="stable")[::-1][: len(tried) // 8]]
+
+    def epoch(rng: np.random.Generator) -> Iterator[Batch]:
+        return training_batches(windows, places | {"mistakes": mistakes(rng)}, (steps, size, recipe.side), margin, rng)
+
+    def validation() -> Iterator[Batch]:
+        rng, count = np.random.default_rng(0), min(_VALIDATED, recipe.patches) // 2
+        chosen = rng.permutation(np.vstack([rng.permutation(spots(held_out, kind))[:count] for kind in places]))
+        return (plain_batch(held_out, np.array(rows), recipe.side, margin) for rows in batched(chosen, size))
+
+    usable = any((window.truth[..., STATUS] != LEFT_OUT).any() for window in held_out)
+    return train(task, Feed(steps, epoch, validation if usable else None), recipe.schedule, device, seed, checkpoint)
+
+
+def _dice(found: Tensor, wanted: Tensor) -> Tensor:
+    return (2 * (found * wanted).sum() + 1) / (found.sum() + wanted.sum() + 1)

@@ -1,0 +1,82 @@
+import json
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+import histoshift
+from histoshift.metrics.pooling import pool_tiles
+from tests.helpers import error_of, read_table
+
+SICK = np.array([False, True])
+
+
+def pooled(p):
+    return pool_tiles(np.column_stack([1 - p, p]), SICK)[1]
+
+
+def test_a_small_focus_survives_and_many_tiles_do_not_make_one():
+    assert pooled(np.r_[np.full(40, 0.01), 0.9995]) > 0.5 > pooled(np.full(41, 0.01))
+    assert pooled(np.array([0.3])) == pytest.approx(0.3)
+    for count in (10, 100, 1000, 10_000):
+        rng = np.random.default_rng(count)
+        healthy = 1 / (1 + np.exp(-rng.normal(-4.5, 3, (100, count))))  # Calibrated log-odds of healthy tiles.
+        assert np.mean([pooled(p) > 0.5 for p in healthy]) < 0.25 and (
+            count < 100 or (healthy.max(axis=1) > 0.5).mean() > 0.9
+        )
+
+
+@pytest.fixture(scope="module")
+def photos(sites, tmp_path_factory):
+    """Mosaics of 4 x 3 of the source's 96 px drawings, at three times the size. One has a malignant tile."""
+    folder = tmp_path_factory.mktemp("photos")
+    tiles = {
+        name: [np.asarray(Image.open(p).resize((288, 288))) for p in sorted((sites / "source" / name).iterdir())]
+        for name in ("benign", "malignant")
+    }
+    for name, chosen in (("benign", tiles["benign"][:12]), ("focus", [*tiles["benign"][9:], tiles["malignant"][0]])):
+        Image.fromarray(np.vstack([np.hstack(chosen[row * 4 : row * 4 + 4]) for row in range(3)])).save(
+            folder / f"{name}.png"
+        )
+    return folder
+
+
+def test_photos_are_tiled_at_the_sources_scale(sites, photos, encoder, tmp_path):
+    result = histoshift.adapt(
+        sites / "source", photos, tmp_path / "run", encoder=encoder, source_mpp=1.5, target_mpp=0.5
+    )
+    tiles = read_table(result.path / "tiles.csv")
+    assert len(result.table) == 2 and len(tiles) == 24 and set(tiles["width"]) == {288}
+    assert tiles.loc[tiles["p_malignant"].idxmax(), ["image", "x", "y"]].tolist() == ["focus.png", 864, 576]
+    assert result.table["p_malignant"].is_monotonic_increasing and (result.path / "heatmaps" / "focus.jpg").exists()
+    features = json.loads((result.path / "tiles" / "focus.geojson").read_text())["features"]
+    assert [one["properties"]["objectType"] for one in features] == ["tile"] * 12
+    again = histoshift.predict(result.path, photos / "focus.png", tmp_path / "new", cache=False)
+    assert again.table["p_malignant"][0] == result.table["p_malignant"][1]
+
+
+def test_an_estimated_scale_is_reported_and_saved(sites, photos, encoder, tmp_path):
+    result = histoshift.adapt(sites / "source", photos, tmp_path / "run", encoder=encoder)
+    assert "scale was estimated" in str(result) and "same scale" in (result.path / "report.html").read_text(
+        encoding="utf-8"
+    )
+    again = histoshift.predict(result.path, photos, tmp_path / "new")
+    assert read_table(again.path / "tiles.csv").equals(read_table(result.path / "tiles.csv"))
+
+
+def test_slides_need_a_scale_and_a_labelled_one_gives_a_capped_number_of_tiles(photos, encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr("histoshift.io.tiffs.PHOTO_PIXELS", 0)
+    for name in ("benign", "focus"):
+        (tmp_path / "slides" / name).mkdir(parents=True)
+        tifffile.imwrite(
+            tmp_path / "slides" / name / "a.tif", np.asarray(Image.open(photos / f"{name}.png")), tile=(256, 256)
+        )
+    assert "give microns a pixel" in error_of(
+        "embed", tmp_path / "slides", "--out", tmp_path / "f.npz", "--encoder", encoder
+    )
+    stored = np.load(histoshift.embed(tmp_path / "slides", tmp_path / "f.npz", encoder=encoder, mpp=4).path)
+    assert len(stored["features"]) > 2 * 200 and set(stored["tile_box"][:, 2]) == {64}
+    histoshift.adapt(tmp_path / "slides", photos, tmp_path / "run", encoder=encoder, mpp=4, method="udalsp")
+    model = histoshift.models.predictor.Predictor.load(tmp_path / "run")
+    assert len(model.classifier.support_) == 2 * 64 + len(stored["features"])
