@@ -49,6 +49,6 @@ def tissue_mask(image: np.ndarray) -> np.ndarray:
     # The median of the detail, so that an edge between two plain areas is not texture.
     detail = cv2.medianBlur(cv2.absdiff(green, cv2.blur(green, (3, 3))), 7)
     found = ((detail >= 1) & ((chroma > 9) | (green < 190))) | (chroma > 50)
-    found = (found & (brightest > 25)).view(np.uint8)
+    mask = (found & (brightest > 25)).view(np.uint8)
     kernel = np.ones((5, 5), np.uint8)
-    return cv2.morphologyEx(cv2.morphologyEx(found, cv2.MORPH_CLOSE, kernel), cv2.MORPH_OPEN, kernel) > 0
+    return cv2.morphologyEx(cv2.morphologyEx(mask, cv2.MORPH_CLOSE, kernel), cv2.MORPH_OPEN, kernel) > 0

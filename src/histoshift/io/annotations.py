@@ -193,7 +193,9 @@ def _mask(path: Path, slide: Slide) -> list[Outline]:
     if values.ndim == 3:
         colours = values[..., :3].astype(np.int32) * (values[..., 3:] > 0)
         values = (
-            colours.max(axis=2) if lossy or not np.ptp(colours, axis=2).any() else colours @ np.int32([65536, 256, 1])
+            colours.max(axis=2)
+            if lossy or not np.ptp(colours, axis=2).any()
+            else colours @ np.array([65536, 256, 1], np.int32)
         )
     found = np.unique(values[values != 0])
     if lossy or (len(found) > _MOST_MASK_VALUES and found[-1] == 255):  # Soft or compressed edges of one class.

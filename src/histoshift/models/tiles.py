@@ -136,7 +136,7 @@ def _tiles(path: Path, mpp: float | None, tiling: Tiling, spec: EncoderSpec | No
             slide.mpp = slide.mpp or tiling.usual_mpp
             boxes = tile_boxes(slide, tiling.side(slide), tiling.most)
             whole = slide.pixels if isinstance(slide, Picture) else slide.overview(1024)
-            shared = fingerprint(whole) | {"mpp": np.float64(slide.mpp or np.nan)}
+            shared = fingerprint(whole) | {"mpp": np.array(slide.mpp or np.nan)}
             if len(boxes) > 4 * _AT_ONCE:
                 yield from imap(lambda chunk: list(map(tile, chunk)), batched(boxes, _AT_ONCE))
                 return

@@ -69,9 +69,11 @@ def _of_image(
         for x in np.arange(0, one.width, reach)
     ]
     cells = [cell for cell in cells if cell.intersection(region).area > 0]
-    marked = np.array([len(tree.query(cell)) > 0 for cell in cells], bool)
+    if not cells:
+        return []
+    marked = np.array([len(tree.query(cell)) > 0 for cell in cells])
     filled = np.array(
-        [len(cells) == 1 or tissue.share((*cell.bounds[:2], reach, reach)) > 0.02 for cell in cells], bool
+        [len(cells) == 1 or tissue.share((cell.bounds[0], cell.bounds[1], reach, reach)) > 0.02 for cell in cells]
     )
     plain = rng.permutation(np.flatnonzero(filled & ~marked))
     chosen = rng.permutation(np.flatnonzero(marked))[: max(allowed * 3 // 4, allowed - len(plain))]

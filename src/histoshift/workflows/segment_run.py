@@ -68,7 +68,8 @@ def segment_run(
     with new_run(out, "segment run", settings, input_paths(study, also=[run]), overwrite=overwrite) as output:
         study, finder = hash_images(study), Finder(model.net, model.scale, choose_device(device, precision))
         store = Cache() if cache else Cache(path=output.scratch / "outlines.sqlite")
-        slides, objects, overlays, failures, guessed = [], [], [], {}, 0
+        overlays: list[tuple[str, list[str]]] = []
+        slides, objects, failures, guessed = [], [], {}, 0
         jobs = zip(study.table["image"], study.paths, study.mpps(mpp), study.hashes, output_names(study), strict=True)
         for row, (name, path, own, digest, stem) in enumerate(track(jobs, "Images", len(study))):
             try:

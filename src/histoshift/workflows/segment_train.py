@@ -93,7 +93,7 @@ def segment_train(
         rows = learning.train_segmenter(
             task, windows, held_out, recipe, machine, seed, run.scratch / f"{job}.checkpoint"
         )
-        model, history = Segmenter(net, names, scale, start and start.spec), pd.DataFrame(rows)
+        model, history = Segmenter(net, names, scale, start.spec if start else None), pd.DataFrame(rows)
         model.save(run.stage)
         write_table(run.stage / "history.csv", history)
         run.record |= {"schedule": asdict(schedule), "renames": parse_renames(classes)}
@@ -165,7 +165,8 @@ def _split(images: ImageSet, loaded: list[Annotated], seed: int) -> tuple[list[P
 def _validate(run: Run, model: Segmenter, finder: Finder, parts: list[Part]) -> tuple[list[str], list]:
     if not parts:
         return ["There were too few objects to hold any out, so the model has no score."], []
-    counts, overlays = [], []
+    counts = []
+    overlays: list[tuple[str, list[str]]] = []
     for one, region in parts:
         with open_slide(one.path, one.mpp) as slide:
             found = [
