@@ -29,7 +29,7 @@ def outline_pictures(slide: Slide, outlines: list[Outline], classes: list[str]) 
                 (shapely.get_coordinates(ring) - corner) / scale for ring in shapely.get_rings(shapely.get_parts(shape))
             ]
             points = [np.round(16 * (ring - 0.5)).astype(np.int32) for ring in rings]
-            cv2.polylines(pixels, points, True, colour_of(classes.index(name)), 1, cv2.LINE_AA, 4)
+            cv2.polylines(pixels, points, True, colour_of(classes.index(name)), 2, cv2.LINE_AA, 4)
     return [data_url(encode_image(pixels, "JPEG"), "jpeg") for pixels, _, _ in views]
 
 
