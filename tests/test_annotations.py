@@ -135,10 +135,10 @@ def test_our_pyramid_mask_opens_in_other_readers(tmp_path):
 
 
 def test_stages_sort_by_number():
-    assert sorted(["day 14", "Day 3", "healthy", "day 7.5"], key=stage_order) == [
+    assert sorted(["day 14", "Day 3", "healthy", "week 1"], key=stage_order) == [
         "healthy",
         "Day 3",
-        "day 7.5",
+        "week 1",
         "day 14",
     ]
 
@@ -156,3 +156,12 @@ def test_every_real_annotation_file_reads():
     }
     nuclei = Path(next((DATA / "nuclei").glob("*2Z*.xml")))
     assert len(read_outlines(nuclei, Slide(1000, 1000, [1], None, False))) >= nuclei.read_text().count("<Region ") - 5
+
+
+@pytest.mark.parametrize("values", [[(128, 255), (255,), (128,)], [(100,), (200,)], [(1,), (2,)]])
+def test_masks_of_several_classes_keep_them_apart(values, tmp_path):
+    for number, own in enumerate(values):
+        Image.fromarray(np.uint8([[0, *own]])).save(tmp_path / f"{number}_mask.png")
+        Image.new("RGB", (len(own) + 1, 1)).save(tmp_path / f"{number}.png")
+    loaded = named_classes(load_study(read_study(tmp_path), None)[1], {})
+    assert [tuple(int(name) for name, _ in one.objects) for one in loaded] == values

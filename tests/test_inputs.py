@@ -106,7 +106,9 @@ def test_images_match_by_path_then_by_unique_suffix():
         (["adenocarcinoma", "healthy"], "adenocarcinoma"),
         (["cancer", "non-cancer"], "cancer"),
         (["abnormal", "normal"], "abnormal"),
-        (["cat", "dog"], "dog"),
+        (["cat", "dog"], None),
+        (["colon_aca", "colon_n"], "colon_aca"),
+        (["melanoma", "nevus", "stroma"], "melanoma"),
         (["a", "b", "c"], None),
     ],
 )

@@ -7,6 +7,7 @@ import pytest
 import tifffile
 from PIL import Image
 
+import histoshift
 from histoshift.errors import ImageError
 from histoshift.histology.tissue import find_tissue, tissue_mask
 from histoshift.io import slides
@@ -118,3 +119,10 @@ def test_tissue_is_found_even_when_five_times_paler(path):
 @pytest.mark.parametrize("glass", [(255, 255, 255), (232, 222, 205), (180, 182, 185)])
 def test_glass_of_any_tint_is_not_tissue(glass):
     assert not tissue_mask(np.full((100, 100, 3), glass, np.uint8)).any()
+
+
+def test_a_label_on_the_first_page_is_not_taken_for_the_tissue(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(np.zeros((50, 80, 3), np.uint8), description="label", metadata=None)
+        file.write(PIXELS, metadata=None)
+    assert Image.open(histoshift.normalize(tmp_path / "a.tif", tmp_path / "out").path / "a.png").size == (701, 503)

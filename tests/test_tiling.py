@@ -19,12 +19,10 @@ def pooled(p):
 def test_a_small_focus_survives_and_many_tiles_do_not_make_one():
     assert pooled(np.r_[np.full(40, 0.01), 0.9995]) > 0.5 > pooled(np.full(41, 0.01))
     assert pooled(np.array([0.3])) == pytest.approx(0.3)
-    for count in (10, 100, 1000, 10_000):
-        rng = np.random.default_rng(count)
-        healthy = 1 / (1 + np.exp(-rng.normal(-4.5, 3, (100, count))))  # Calibrated log-odds of healthy tiles.
-        assert np.mean([pooled(p) > 0.5 for p in healthy]) < 0.25 and (
-            count < 100 or (healthy.max(axis=1) > 0.5).mean() > 0.9
-        )
+    assert pooled(np.r_[np.full(1960, 0.001), np.full(40, 0.99)]) > 0.5 and pooled(np.full(50, 0.001)) < 0.01
+    healthy = 1 / (1 + np.exp(-np.random.default_rng(0).normal(-6, 2.5, (100, 10_000))))
+    assert all(np.mean([pooled(p[:count]) > 0.5 for p in healthy]) < 0.1 for count in (10, 100, 1000, 10_000))
+    assert (healthy.max(axis=1) > 0.5).all()
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +78,10 @@ def test_slides_need_a_scale_and_a_labelled_one_gives_a_capped_number_of_tiles(p
     histoshift.adapt(tmp_path / "slides", photos, tmp_path / "run", encoder=encoder, mpp=4, method="udalsp")
     model = histoshift.models.predictor.Predictor.load(tmp_path / "run")
     assert len(model.classifier.support_) == 2 * 64 + len(stored["features"])
+
+
+def test_a_model_with_no_scale_refuses_slides_and_warns_of_photos(run, photos, tmp_path, monkeypatch):
+    assert "adapted to small images" in str(histoshift.predict(run, photos, tmp_path / "a"))
+    monkeypatch.setattr("histoshift.io.tiffs.PHOTO_PIXELS", 0)
+    tifffile.imwrite(tmp_path / "slide.tif", np.asarray(Image.open(photos / "focus.png")), tile=(256, 256))
+    assert "no scale for a slide" in error_of("predict", run, tmp_path / "slide.tif", "--out", tmp_path / "b")

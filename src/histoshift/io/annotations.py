@@ -198,12 +198,14 @@ def _mask(path: Path, slide: Slide) -> list[Outline]:
             else colours @ np.array([65536, 256, 1], np.int32)
         )
     found = np.unique(values[values != 0])
+    if len(found) > _MOST_MASK_VALUES and np.mean(values == 0) < 0.001 and not lossy:
+        raise InputError(f"{path} looks like a picture, not a mask: it has no zero background. Give the mask.")
     if lossy or (len(found) > _MOST_MASK_VALUES and found[-1] == 255):  # Soft or compressed edges of one class.
         values, found = values > max(values.max() / 2, 16), np.array([True])
     separate = len(found) > _MOST_MASK_VALUES  # Each object has a number of its own.
     return [
         Outline(
-            "1" if separate or (len(found) == 1 and value == 255) else _value_name(int(value)),
+            "1" if separate else _value_name(int(value)),
             affinity.scale(shape, across, down, origin=(0, 0)),
         )
         for value in found

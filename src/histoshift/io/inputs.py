@@ -65,7 +65,9 @@ class ImageSet:
             raise SettingError(f"Microns a pixel must be above 0, not {default}.")
         cells = pd.Series(self.column("mpp"), dtype=object)
         numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
-        if len(wrong := cells[~cells.str.lower().isin(["", "na", "n/a", "nan"]) & ~((numbers > 0) & (numbers < np.inf))]):
+        if len(
+            wrong := cells[~cells.str.lower().isin(["", "na", "n/a", "nan"]) & ~((numbers > 0) & (numbers < np.inf))]
+        ):
             raise InputError(f"{self.origin}: the 'mpp' column has {some(wrong)}. Give numbers such as 0.25.")
         return [number if number > 0 else default for number in numbers.tolist()]
 

@@ -9,8 +9,10 @@ from histoshift.errors import SettingError, some
 
 Renames = str | Mapping[str, str] | None
 
-_DISEASE = re.compile(r"malign|cancer|tumou?r|carcinom|metasta|dysplas|disease|abnormal|positiv|^(pos|yes|true|1)$")
-_HEALTH = re.compile(r"benign|(?<!ab)normal|healthy|negativ|control|^non|^not?\b|^not?_|free$|^(neg|false|0)$")
+_DISEASE = re.compile(
+    r"malign|cancer|tumou?r|(?<!str)oma|metasta|dysplas|disease|abnormal|positiv|_(aca|scc)$|^(pos|yes|true|1)$"
+)
+_HEALTH = re.compile(r"benign|(?<!ab)normal|healthy|negativ|control|^non|^not?\b|^not?_|free$|_n$|^(neg|false|0)$")
 
 
 def fold(name: str) -> str:
@@ -57,11 +59,16 @@ def disease_classes(classes: Sequence[str], positive: str | None) -> list[str]:
 
 
 def positive_class(classes: Sequence[str], chosen: str | None = None) -> str | None:
-    """The class to count as positive: the chosen one, else the one named like a disease, else the last of two."""
+    """The class to count as positive: the chosen one, else the one that its name shows to be the disease."""
     if chosen is not None:
         return find_class(chosen, classes, "--positive")
     unwell = [name for name in classes if name not in healthy_classes(classes)]
     for candidates in ([name for name in unwell if _DISEASE.search(fold(name))], unwell):
         if len(candidates) == 1:
             return candidates[0]
-    return classes[-1] if len(classes) == 2 else None
+    return None
+
+
+def scored_class(classes: Sequence[str], positive: str | None) -> str | None:
+    """The positive class for scoring alone, where the last of two will do. No prediction may rest on this guess."""
+    return positive or (classes[-1] if len(classes) == 2 else None)

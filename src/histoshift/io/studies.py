@@ -3,7 +3,7 @@
 import logging
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -12,7 +12,7 @@ from shapely.geometry.base import BaseGeometry
 from histoshift.errors import ImageError, InputError, counted, some
 from histoshift.io.annotations import OUTLINE_SUFFIXES, is_mask_image, read_outlines
 from histoshift.io.files import StrPath
-from histoshift.io.inputs import ImageSet, locate, read_images
+from histoshift.io.inputs import ImageSet, locate, read_images, read_unlabelled
 from histoshift.io.labels import fold, one_spelling
 from histoshift.io.shapes import Outline
 from histoshift.io.slides import open_slide
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 UNNAMED = "Object"
 _MASK_FOLDERS = ("masks", "mask", "annotations", "labels")
+_DAYS = {r"hour|\d ?h$": 1 / 24, r"week|wk|^w ?\d": 7, "month": 30}
 _MASK_ENDING = re.compile(r"[_.-](mask|labels?)$")
 
 
@@ -58,6 +59,15 @@ def read_study(origin: StrPath) -> ImageSet:
     if not keep.all():
         log.info("Taking %s in %s as masks.", counted(int((~keep).sum()), "file"), origin)
     return replace(images, table=table.assign(mask=[str(mask or "") for mask in masks])).subset(keep)
+
+
+def read_unannotated(origin: StrPath) -> ImageSet:
+    """Images to segment. Files that are plainly masks, by their folder or their name, are not among them."""
+    images = read_unlabelled(origin)
+    if not images.has_pixels:
+        raise InputError(f"{origin} holds features. Segmentation needs the images.")
+    masks = np.array([images.origin.is_dir() and _is_marked_mask(Path(name)) for name in images.table["image"]])
+    return images.skip({int(row): "taken for a mask, by its folder or its name" for row in np.flatnonzero(masks)})
 
 
 def load_annotated(image: Path, mask: Path, mpp: float | None, complete: bool = False) -> Annotated:
@@ -100,10 +110,11 @@ def named_classes(loaded: list[Annotated], renames: dict[str, str]) -> list[Anno
         raise InputError(
             f"--classes renames {some(strangers)}, but the outlines' classes are: {some(sorted(names), 20)}."
         )
-    # Masks that each have one value mean one class, be it 1, 255 or a colour, unless they count classes 1, 2, 3.
+    # Masks that each have one value mean one class, be it 1, 255 or some other, unless two others or 1 and 2 are used.
     values = [{name for name, _ in one.objects} for one in loaded if one.from_mask]
-    numbered = len(found := set().union(*values)) > 1 and all(name.isdigit() and int(name) <= 20 for name in found)
-    unnamed = {""} | (found if all(len(own) <= 1 for own in values) and not numbered else set())
+    found = set().union(*values)
+    several = len(found - {"1", "255"}) > 1 or ("1" in found and any(n.isdigit() and 1 < int(n) <= 20 for n in found))
+    unnamed = {""} | (found if all(len(own) <= 1 for own in values) and not several else set())
     drawn = [name for one in loaded for name, _ in one.objects]
     renamed = [renames.get(fold(name), "" if name in unnamed else name) for name in drawn]
     others = {fold(name): name for name in renamed if name and fold(name) != "background"}
@@ -117,15 +128,14 @@ def named_classes(loaded: list[Annotated], renames: dict[str, str]) -> list[Anno
     return [replace(one, objects=[o for o in one.objects if fold(o.name) != "background"]) for one in loaded]
 
 
-def stage_order(stage: str) -> list[tuple[float, str]]:
-    """A sort key in which day 3 comes before day 14, and a healthy stage with no number comes first."""
-    parts = re.findall(r"(\d+(?:[.,]\d+)?)|(\D+)", fold(stage))
-    if not any(number for number, _ in parts) and re.search("healthy|normal|control|sham|baseline", fold(stage)):
-        return [(-1, "")]
-    return [(float(number.replace(",", ".")), "") for number, _ in parts if number] + [(np.inf, fold(stage))]
+def stage_order(stage: str) -> list[float]:
+    """A sort key in which day 3 comes before week 1 and day 14. A healthy stage with no number comes first."""
+    days = next((days for unit, days in _DAYS.items() if re.search(unit, fold(stage))), 1)
+    numbers = [days * float(number.replace(",", ".")) for number in re.findall(r"\d+(?:[.,]\d+)?", stage)]
+    return numbers or [-1 if re.search("healthy|normal|control|sham|baseline", fold(stage)) else np.inf]
 
 
-def _stem(path: PurePosixPath | Path) -> str:
+def _stem(path: Path) -> str:
     return re.sub(r"(\.(ome|ndpi|svs|tiff?|geojson|png|jpe?g))*\.\w+$", "", path.name.lower())
 
 
@@ -136,15 +146,18 @@ def _by_stem(files: list[Path]) -> dict[str, list[Path]]:
     return found
 
 
-def _mask_of(image: Path, files: dict[Path, dict[str, list[Path]]]) -> Path | None:
-    def is_mask(path: Path) -> bool:
-        marked = path.parent.name.lower() in _MASK_FOLDERS or bool(_MASK_ENDING.search(_stem(path)))
-        return path.suffix.lower() in (".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg") and marked
+def _is_marked_mask(path: Path) -> bool:
+    marked = path.parent.name.lower() in _MASK_FOLDERS or bool(_MASK_ENDING.search(_stem(path)))
+    return path.suffix.lower() in (".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg") and marked
 
-    if is_mask(image):
+
+def _mask_of(image: Path, files: dict[Path, dict[str, list[Path]]]) -> Path | None:
+    if _is_marked_mask(image):
         return None
     alike = [path for path in files[image.parent].get(_stem(image), []) if path != image]
-    found = [path for path in alike if path.name.lower().endswith(OUTLINE_SUFFIXES)] or list(filter(is_mask, alike))
+    found = [path for path in alike if path.name.lower().endswith(OUTLINE_SUFFIXES)] or list(
+        filter(_is_marked_mask, alike)
+    )
     found = found or [path for path in alike if path.suffix.lower() == ".png" != image.suffix.lower()]
     if len(found) > 1:
         raise InputError(f"{image} has several annotation files ({some(p.name for p in found)}). Name one in a sheet.")

@@ -29,7 +29,7 @@ def open_tiff(path: Path) -> Slide:
         series = max(file.series, key=lambda own: own.keyframe.imagewidth * own.keyframe.imagelength)
         page, mpp = series.keyframe, _resolution(file, series)
         small = page.imagewidth * page.imagelength <= PHOTO_PIXELS and len(series.levels) == 1
-        if file.is_ome or not small or page.is_tiled or "C" in series.axes:
+        if file.is_ome or not small or page.is_tiled or "C" in series.axes or series is not file.series[0]:
             return TiffSlide(file, series, mpp, not small)
     except BaseException as error:
         file.close()

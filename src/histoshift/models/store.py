@@ -14,8 +14,8 @@ from histoshift.deep.weights import Encoder, EncoderSpec, find_encoder
 from histoshift.errors import ImageError, InputError, RunError, SettingError, unknown
 from histoshift.histology.stain import STANDARD, Stains, estimate_stains
 from histoshift.io.files import StrPath, file_hash, read_json, write_json
-from histoshift.io.images import read_image
 from histoshift.io.runs import is_output, read_run
+from histoshift.io.slides import open_slide
 
 DESCRIPTION = "model.json"
 _WEIGHTS = "encoder.safetensors"
@@ -89,7 +89,8 @@ def reference_stains(reference: StrPath | None) -> Stains:
     if reference is None:
         return STANDARD
     try:
-        stains = estimate_stains(read_image(Path(reference).expanduser()))
+        with open_slide(Path(reference).expanduser()) as slide:
+            stains = estimate_stains(slide.overview(4096))
     except ImageError as error:
         raise InputError(f"The reference {reference}: {error}.") from error
     if stains is None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +33,7 @@ class Tiling:
 
     ``mpp`` is the user's scale for images with none of their own in the sheet. ``usual_mpp`` is taken only where the
     file has none either. ``most`` caps the tiles an image.
+    If ``pixels`` is only ``assumed`` from the size of small images, it is no guide to a slide.
     With ``whole``, every image is squeezed into one tile, as the UDALSP paper does.
     """
 
@@ -42,6 +43,11 @@ class Tiling:
     most: int | None = None
     whole: bool = False
     usual_mpp: float | None = None
+    assumed: bool = False
+
+    def for_new_images(self, mpp: float | None) -> "Tiling":
+        """A saved tiling for later images. The scale given at the time now counts only for files that have none."""
+        return replace(self, mpp=mpp, usual_mpp=self.mpp)
 
     def describe(self, job: tuple[Path, float | None]) -> list:
         """All that decides the tiles of a (path, mpp), so that a small image has one cache entry for every tiling."""
@@ -51,7 +57,7 @@ class Tiling:
             return []
         mpp = mpp or self.usual_mpp
         small = longest <= LARGEST_TILE and not (self.microns and mpp)
-        return [mpp] if small else [mpp, self.microns, self.pixels, self.most, self.whole]
+        return [mpp] if small else [mpp, self.microns, self.pixels, self.most, self.whole, self.assumed]
 
     def side(self, slide: Slide) -> float | None:
         """A tile's side in this image's pixels, or ``None`` if the image is one tile."""
@@ -62,6 +68,12 @@ class Tiling:
             side = self.microns / slide.mpp
         elif self.whole or longest <= LARGEST_TILE:
             return None
+        elif self.assumed and slide.is_slide:
+            raise (
+                no_resolution()
+                if self.microns
+                else ImageError("the model has no scale for a slide; adapt to slides, or give --source-mpp")
+            )
         elif self.pixels or slide.mpp:
             side = self.pixels or DEFAULT_MICRONS / (slide.mpp or 1)
         elif slide.is_slide:

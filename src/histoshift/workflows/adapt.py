@@ -95,8 +95,8 @@ def adapt(
             run.scratch,
             seed,
             epochs,
-            source_mpp or mpp,
-            target_mpp or mpp,
+            mpp if source_mpp is None else source_mpp,
+            mpp if target_mpp is None else target_mpp,
         )
         stage = stages.deep(method) if deep else stages.finetuned() if paper else stages.frozen()
         pair, head = stage.pair, stage.trained.head if stage.trained else None

@@ -1,5 +1,6 @@
 """Steps that several workflows share."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable
@@ -37,7 +38,7 @@ def plain_settings(arguments: dict[str, Any]) -> dict[str, Any]:
             return {str(key): plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [plain(item) for item in value]
-        return value if value is None or isinstance(value, bool | int | float) else str(value)
+        return value if value is None or (isinstance(value, int | float) and math.isfinite(value)) else str(value)
 
     return plain({name: value for name, value in arguments.items() if name not in ("out", "overwrite")})
 

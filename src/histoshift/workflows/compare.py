@@ -11,7 +11,7 @@ from histoshift.catalog import METHODS, PAPER_ENCODER, STAINS, is_paper, method_
 from histoshift.errors import HistoshiftError, SettingError, some, unknown
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import class_counts
-from histoshift.io.labels import Renames, parse_renames, positive_class
+from histoshift.io.labels import Renames, parse_renames, positive_class, scored_class
 from histoshift.io.runs import Run, new_run
 from histoshift.io.sheets import write_table
 from histoshift.models.embedding import Hardware
@@ -73,7 +73,11 @@ def compare(
     labelled, unlabelled = read_sites(source, target, classes)
     names = list(class_counts(labelled))
     positive = positive_class(names, positive)
-    answers = None if truth is None else Truth(truth, unlabelled, names, parse_renames(classes), positive)
+    answers = (
+        None
+        if truth is None
+        else Truth(truth, unlabelled, names, parse_renames(classes), scored_class(names, positive))
+    )
     inputs = input_paths(labelled, unlabelled, also=[truth, encoder, reference])
     with new_run(out, "compare", settings, inputs, overwrite=overwrite) as run:
         trials: list[Trial] = []
@@ -91,8 +95,8 @@ def compare(
                 run.scratch,
                 seed,
                 epochs,
-                source_mpp or mpp,
-                target_mpp or mpp,
+                mpp if source_mpp is None else source_mpp,
+                mpp if target_mpp is None else target_mpp,
             )
             only_deep = all(METHODS[name].deep for name in chosen)
             stage = shared[kind] = (
@@ -114,7 +118,7 @@ def compare(
                 swept += [fit_on_features(stage, "udalsp", kind, positive, params) for params in steps]
         if not any(trial.calls for trial in trials):
             raise HistoshiftError(f"Every method failed. {trials[0].method}: {trials[0].message}")
-        run.record |= {"classes": names, "positive": positive}
+        run.record |= {"classes": names, "positive": scored_class(names, positive)}
         return _write(run, trials, swept, shared, answers)
 
 
@@ -153,6 +157,8 @@ def _write(run: Run, trials: list[Trial], swept: list[Trial], shared: dict[str, 
     tuned = {kind: stage for kind, stage in shared.items() if stage.trained}
     run.record["source_test_accuracy"] = {kind: stage.test_accuracy() for kind, stage in tuned.items()}
     answer = _answer(table, run.record["source_test_accuracy"], truth is not None)
+    if truth and run.record["positive"]:
+        answer.append(f"The positive class is {run.record['positive']}.")
     if failed := table.index[table["status"] != "ok"].tolist():
         run.warn(f"Failed: {some(failed)}. compare.csv says why.")
     matrices = {name: truth.confusion(calls[name].to_numpy(dtype=str)) for name in calls} if truth else {}

@@ -7,11 +7,12 @@ import pandas as pd
 from histoshift.catalog import DEFAULT_ENCODER
 from histoshift.errors import InputError, RunError, counted, some
 from histoshift.io.features import read_features, write_features
-from histoshift.io.files import StrPath
+from histoshift.io.files import StrPath, read_json
 from histoshift.io.inputs import read_images
+from histoshift.io.runs import is_output
 from histoshift.io.sheets import write_table
 from histoshift.models.embedding import Embedder, Hardware
-from histoshift.models.store import open_encoder
+from histoshift.models.store import DESCRIPTION, open_encoder, opened_model
 from histoshift.models.tiles import Tiling
 from histoshift.workflows.common import Result
 
@@ -44,10 +45,12 @@ def embed(
         if not overwrite:
             raise RunError(f"{path} exists. Choose another --out, or add --overwrite to replace it.")
         _check_is_ours(path)
+    tiling = Tiling(tile_microns, tile_pixels, mpp)
+    if is_output(Path(encoder).expanduser()) and not (tile_microns or tile_pixels):
+        with opened_model(encoder) as folder:
+            tiling = Tiling(**read_json(folder / DESCRIPTION)["tiling"]).for_new_images(mpp)
     path.parent.mkdir(parents=True, exist_ok=True)
-    found = Embedder(open_encoder(encoder, stain, reference), Hardware(device, precision, cache)).embed(
-        found, Tiling(tile_microns, tile_pixels, mpp)
-    )
+    found = Embedder(open_encoder(encoder, stain, reference), Hardware(device, precision, cache)).embed(found, tiling)
     write_features(path, found.table, found.tiles)
     rows, tiles = counted(len(found), "image"), len(found.tiles.owner)
     rows = rows if tiles == len(found) else f"{counted(tiles, 'tile')} of {rows}"

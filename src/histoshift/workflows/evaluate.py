@@ -10,7 +10,7 @@ import pandas as pd
 from histoshift.errors import InputError, RunError, counted
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import read_labelled
-from histoshift.io.labels import Renames, positive_class
+from histoshift.io.labels import Renames, positive_class, scored_class
 from histoshift.io.runs import read_run
 from histoshift.io.sheets import read_sheet
 from histoshift.metrics.calibration import brier_score, calibration_error
@@ -81,7 +81,7 @@ def evaluate(
     if "predictions.csv" not in record.get("outputs", {}):
         raise RunError(f"{run} was written by '{record['command']}' and has no predictions. Apply its model first.")
     names: list[str] = record["classes"]
-    chosen = record["positive"] if positive is None else positive_class(names, positive)
+    chosen = scored_class(names, record["positive"] if positive is None else positive_class(names, positive))
     folder = Path(run).expanduser()
     table, probabilities = _read_predictions(folder / "predictions.csv", names)
     labelled = read_labelled(truth, classes)

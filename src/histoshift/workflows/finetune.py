@@ -9,7 +9,7 @@ from histoshift.catalog import DEFAULT_ARCHITECTURE, PAPER_ENCODER, is_paper
 from histoshift.errors import counted
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import class_counts, read_labelled
-from histoshift.io.labels import Renames, parse_renames, positive_class
+from histoshift.io.labels import Renames, parse_renames, positive_class, scored_class
 from histoshift.io.runs import new_run
 from histoshift.io.sheets import write_table
 from histoshift.metrics.classification import classification_scores, confusion_matrix
@@ -75,8 +75,9 @@ def finetune(
         table = predictor.predict(replace(test, table=test.table.drop(columns="label")))
         write_table(run.stage / "predictions.csv", table)
         names = predictor.classes
+        scored = run.record["positive"] = scored_class(names, positive)
         truth, called = (np.searchsorted(names, labels) for labels in (test.column("label"), table["label"]))
-        probabilities, index = table[[f"p_{n}" for n in names]].to_numpy(), names.index(positive) if positive else None
+        probabilities, index = table[[f"p_{n}" for n in names]].to_numpy(), names.index(scored) if scored else None
         held = np.unique(groups[parts == "test"], return_inverse=True)[1]
         run.record["test"] = classification_scores(truth, called, probabilities, index, held, seed)
         figures["confusion"] = confusion_grid({"Test images": confusion_matrix(truth, called, len(names))}, names)

@@ -7,10 +7,11 @@ from histoshift.errors import ImageError, InputError, counted
 from histoshift.executor import imap
 from histoshift.histology.stain import Stains, macenko
 from histoshift.io.files import StrPath, write_bytes
-from histoshift.io.images import encode_image, read_image
+from histoshift.io.images import encode_image
 from histoshift.io.inputs import read_images
 from histoshift.io.runs import new_run
 from histoshift.io.sheets import write_table
+from histoshift.io.slides import open_slide
 from histoshift.models.embedding import hash_images
 from histoshift.models.store import reference_stains
 from histoshift.progress import track
@@ -59,7 +60,10 @@ def normalize(images: StrPath, out: StrPath, *, reference: StrPath | None = None
 
 def _repaint(path: Path, stains: Stains) -> tuple[bytes, bool] | ImageError:
     try:
-        image = read_image(path)
+        with open_slide(path) as slide:
+            if slide.is_slide:
+                raise ImageError("a whole slide is not written out again; use --stain macenko with adapt or embed")
+            image = slide.overview(max(slide.width, slide.height))
     except ImageError as error:
         return error
     result = macenko(image, stains)

@@ -1,7 +1,5 @@
 """``predict``: apply a saved model to new images."""
 
-from dataclasses import replace
-
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import read_unlabelled
 from histoshift.io.runs import new_run, read_run
@@ -35,13 +33,20 @@ def predict(
         if new.features is None:
             weights = predictor.encoder if encoder is None else open_encoder(encoder)
             weights = weights or open_encoder(known_encoder(predictor.encoder_name, f"The model in {run}"))
-            new = Embedder(weights, Hardware(device, precision, cache)).embed(
-                new, replace(predictor.tiling, mpp=mpp, usual_mpp=predictor.tiling.mpp)
-            )
+            new = Embedder(weights, Hardware(device, precision, cache)).embed(new, predictor.tiling.for_new_images(mpp))
         width = predictor.classifier.n_features_in_
         check_same_encoder(new, predictor.encoder_name, predictor.identity, width, f"the model in {run}")
         output.record["renames"] = read_run(run).get("renames", {})
         record_inputs(output, target=new)
+        if (
+            predictor.tiling.assumed
+            and len(new.tiles.owner) > len(new)
+            and not (predictor.tiling.microns and (mpp or predictor.tiling.mpp))
+        ):
+            output.warn(
+                "The model was adapted to small images. Large ones with no scale were cut into tiles of the same "
+                "size in pixels; if their magnification differs, run 'histoshift adapt' on them."
+            )
         if predictor.screen.has_drifted(new.tiles):
             output.warn(
                 "This batch has drifted from the images that the model was adapted to, as after a change of stain, "

@@ -95,6 +95,10 @@ def write_predictions(
                 "Adaptation changed more than a fifth of the answers, so the sites differ greatly and either model "
                 "may be confidently wrong. Label a random sample and run 'histoshift evaluate' before relying on them."
             )
+    if not predictor.diseased.any() and (any(images.column("case")) or len(images.tiles.owner) > len(images)):
+        run.warn(
+            "No class is named like a disease, so tiles and cases go by majority. Give 'adapt' a --positive class."
+        )
     cases = None
     if any(images.column("case")):
         cases = case_table(table, classes, predictor.positive)

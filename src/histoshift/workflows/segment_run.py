@@ -1,7 +1,7 @@
 """``segment run``: outline and measure the objects in images of any size."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from histoshift.io.runs import Run, new_run, read_run
 from histoshift.io.shapes import Outline
 from histoshift.io.sheets import with_passed_columns, write_table
 from histoshift.io.slides import Slide, open_slide
-from histoshift.io.studies import read_study
+from histoshift.io.studies import read_unannotated
 from histoshift.models.embedding import hash_images
 from histoshift.models.segmenter import Segmenter
 from histoshift.progress import track
@@ -62,8 +62,7 @@ def segment_run(
     Each image's outlines are cached as it ends, so an interrupted or enlarged study does not repeat it.
     """
     settings = plain_settings(locals())
-    model, study = Segmenter.load(run), read_study(images)
-    study = replace(study, table=study.table.drop(columns="mask"))
+    model, study = Segmenter.load(run), read_unannotated(images)
     study.mpps(mpp)
     with new_run(out, "segment run", settings, input_paths(study, also=[run]), overwrite=overwrite) as output:
         study, finder = hash_images(study), Finder(model.net, model.scale, choose_device(device, precision))

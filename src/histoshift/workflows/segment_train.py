@@ -14,16 +14,17 @@ from histoshift.catalog import DEFAULT_ARCHITECTURE, is_paper
 from histoshift.deep.unet import OriginalUNet, UNet
 from histoshift.device import choose_device
 from histoshift.errors import InputError, SettingError, counted
+from histoshift.histology.copies import components, fingerprint, matching_pairs
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.files import StrPath, data_hash, file_hash
 from histoshift.io.inputs import ImageSet, locate
-from histoshift.io.labels import Renames, parse_renames
+from histoshift.io.labels import Renames, fold, parse_renames
 from histoshift.io.runs import Run, new_run
 from histoshift.io.shapes import Outline
 from histoshift.io.sheets import write_table
 from histoshift.io.slides import open_slide
 from histoshift.io.studies import Annotated, load_study, named_classes, read_study, stage_order
-from histoshift.metrics.groups import group_codes
+from histoshift.metrics.groups import independent_groups
 from histoshift.metrics.segmentation import overlap_counts, segmentation_scores
 from histoshift.models.embedding import hash_images
 from histoshift.models.segmenter import Segmenter
@@ -115,6 +116,8 @@ def _lowest_stage(images: ImageSet) -> tuple[ImageSet, list[str]]:
     if not all(stages):
         raise InputError(f"{images.origin}: {images.column('image')[stages == ''][0]} has no stage. Fill it in.")
     lowest = min(set(stages.tolist()), key=stage_order)
+    if stage_order(lowest) == [np.inf] and len(set(map(fold, stages))) > 1:
+        raise InputError(f"{images.origin}: cannot tell the order of the stages. Number them, as in '1 early'.")
     note = f"Only the masks of the lowest stage, '{lowest}', were read. --all-stages trains on all."
     return images.subset(np.array([stage_order(stage) == stage_order(lowest) for stage in stages])), [note]
 
@@ -139,7 +142,7 @@ def _describe(scale: Scale, loaded: list[Annotated]) -> list[str]:
 
 def _split(images: ImageSet, loaded: list[Annotated], seed: int) -> tuple[list[Part], list[Part]]:
     """Validate on the rows marked so, else on some cases, else on a block at one end of each of one case's images."""
-    held, cases = images.column("split") == "val", group_codes(images.column("case"))
+    held, cases = images.column("split") == "val", independent_groups(images.column("case"), _copies(loaded))
     marked = np.unique(cases[[bool(one.objects) for one in loaded]])
     if not held.any() and len(marked) > 1:
         held = np.isin(cases, np.random.default_rng(seed).permutation(marked)[: max(1, round(_HELD_OUT * len(marked)))])
@@ -160,6 +163,15 @@ def _split(images: ImageSet, loaded: list[Annotated], seed: int) -> tuple[list[P
             validation.append((one, one.region & block))
         training.append((one, one.region - block))
     return training, validation
+
+
+def _copies(loaded: list[Annotated]) -> np.ndarray:
+    """A number for each image, shared by turned or mirrored copies."""
+    prints = []
+    for one in loaded:
+        with open_slide(one.path) as slide:
+            prints.append(fingerprint(slide.overview(512)))
+    return components(len(prints), matching_pairs(*(np.stack([p[k] for p in prints]) for k in ("rings", "colours"))))
 
 
 def _validate(run: Run, model: Segmenter, finder: Finder, parts: list[Part]) -> tuple[list[str], list]:

@@ -56,6 +56,10 @@ class Stages:
     source_mpp: float | None = None
     target_mpp: float | None = None
 
+    def __post_init__(self) -> None:
+        self.source.mpps(self.source_mpp)
+        self.target.mpps(self.target_mpp)
+
     def frozen(self, default: str = DEFAULT_ENCODER, *, whole: bool = False) -> Stage:
         """Embed with the encoder asked for, else that of an ``.npz`` among the inputs, else ``default``."""
         stored = [images for images in (self.source, self.target) if not images.has_pixels]
@@ -115,5 +119,10 @@ class Stages:
         if not whole:
             # Tomorrow's photos are cut as today's were.
             cut = tiling_of(target.tiles, self.target_mpp)
-            tiling = Tiling(tiling.microns or cut.microns, tiling.pixels or cut.pixels, self.target_mpp)
+            tiling = Tiling(
+                tiling.microns or cut.microns,
+                tiling.pixels or cut.pixels,
+                self.target_mpp,
+                assumed=len(target.tiles.owner) == len(target) and not estimated,
+            )
         return Stage(SitePair(source, target, tiling=tiling), encoder, estimated_scale=estimated)
