@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -87,6 +86,8 @@ def timed(function, *arguments, **options):
 
 def peak_gigabytes():
     """This process's largest resident size so far."""
+    import resource  # Windows has none, and the tests import this module.
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 

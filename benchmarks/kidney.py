@@ -12,6 +12,7 @@ from histoshift.device import choose_device
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.shapes import Outline
 from histoshift.io.slides import open_slide
+from histoshift.io.studies import load_annotated
 from histoshift.metrics.segmentation import overlap_counts
 from histoshift.models.segmenter import Segmenter
 from histoshift.segment.finding import Finder
@@ -37,18 +38,22 @@ def scores(model, images, mpp=None):
     return [*values, *result.objects.values()]
 
 
-def grid_shifts(folder, image):
-    """Dice between the mask and the one made on a shifted grid."""
-    import shapely
-
+def grid_shifts(folder, kidney):
+    """Dice against the unshifted mask and against the truth. Multiples of 16 px keep the phase of the strides."""
     model = Segmenter.load(folder)
-    finder = Finder(model.net, model.scale, choose_device())
-    with open_slide(image) as slide:
-        runs = [
-            [Outline("", one.shape) for one in finder.find(slide, find_tissue(slide), shift=s)] for s in (0, 37, 203)
-        ]
-    counts = [overlap_counts(runs[0], run, shapely.box(0, 0, slide.width, slide.height)) for run in runs[1:]]
-    return [round(float(2 * c[0] / (c[1] + c[2])), 4) for c in counts]
+    finder, truth = (
+        Finder(model.net, model.scale, choose_device()),
+        load_annotated(kidney / "hubmap-test.tif", kidney / "hubmap-test.geojson", None),
+    )
+    with open_slide(truth.path) as slide:
+        tissue = find_tissue(slide)
+        runs = {
+            s: [Outline(model.classes[0], one.shape) for one in finder.find(slide, tissue, shift=s)]
+            for s in (0, 96, 208, 37, 203)
+        }
+    for shift, found in runs.items():
+        counts = (overlap_counts(found, other, truth.region) for other in (runs[0], truth.objects))
+        yield [shift, *(2 * c[0] / (c[1] + c[2]) for c in counts)]
 
 
 def main():
@@ -66,7 +71,7 @@ def main():
     ]
     header = ["test", "Dice", "precision", "recall", "all foreground", "matched", "missed", "false"]
     print_table(header, ([name, *scores(model, images, mpp)] for name, images, mpp in tests), 3)
-    print("\nDice with the grid shifted by 37 and 203 px:", grid_shifts(model, kidney / "hubmap-test.tif"))
+    print_table(["grid shifted by", "Dice to unshifted", "Dice to truth"], grid_shifts(model, kidney), 4)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -37,7 +38,7 @@ class Finder:
 
     def __init__(self, net: UNet | OriginalUNet, scale: Scale, device: Device) -> None:
         self.net, self.scale, self.device = net, scale, device
-        self._networks: dict[tuple[int, int], FastNetwork] = {}
+        self._network = lru_cache(8)(lambda size: FastNetwork(copy.deepcopy(net), device, (*size[::-1], 3), batch=4))
 
     def find(self, slide: Slide, tissue: Tissue, name: str = "", shift: int = 0) -> list[Found]:
         """Outlines in the slide's own pixels, top to bottom. ``shift`` moves the tile grid, in working pixels."""
@@ -56,9 +57,7 @@ class Finder:
             box = (corner[0] - border) * step, (corner[1] - border) * step, size[0] * step, size[1] * step
             return slide.read(box, size, mirror=True)
 
-        if size not in self._networks:
-            self._networks = {size: FastNetwork(copy.deepcopy(self.net), self.device, (*size[::-1], 3), batch=4)}
-        outputs = self._networks[size].map(imap(read, corners, workers=1))
+        outputs = self._network(size).map(imap(read, corners, workers=1))
         pieces: list[Found] = []
         cores: list[shapely.Polygon] = []
         for logits, corner in zip(track(outputs, f"Segmenting {name}", len(corners)), corners, strict=True):

@@ -31,7 +31,7 @@ class Recipe:
     plain_loss: bool = False
 
 
-DEFAULT = Recipe(Schedule(20, 8, "adamw", 1e-3, "cosine", weight_decay=0.01), 640, 160)
+DEFAULT = Recipe(Schedule(16, 8, "adamw", 1e-3, "cosine", weight_decay=0.01), 640, 160)
 #: Section 3 of the gradual adaptation paper. It names L2 regularisation but not its weight.
 PAPER = Recipe(Schedule(100, 1, "adam", 1e-5, weight_decay=1e-5), 1600, 492, plain_loss=True)
 
