@@ -19,9 +19,9 @@ from histoshift.io.slides import Picture
 from histoshift.io.studies import load_annotated
 from histoshift.metrics.segmentation import overlap_counts, segmentation_scores
 from histoshift.segment import finding
-from histoshift.segment.learning import Segmentation
+from histoshift.segment.learning import Segmentation, leave_out_unmarked
 from histoshift.segment.scale import Scale
-from histoshift.segment.windows import KNOWN, LEFT_OUT, STATUS, UNSURE, cut_windows
+from histoshift.segment.windows import KNOWN, LEFT_OUT, STATUS, UNSURE, Window, cut_windows
 from tests.helpers import error_of, read_table
 
 
@@ -117,10 +117,12 @@ def test_regions_decide_what_is_known(study, tmp_path):
 
 @pytest.mark.parametrize(("status", "punished"), [(UNSURE, False), (KNOWN, True)])
 def test_an_unmarked_object_is_not_learnt_as_background(status, punished):
-    truth = torch.zeros(1, 256, 320, 3, dtype=torch.uint8)
-    truth[..., STATUS] = status
-    batch = {"pixels": torch.tensor(field([shapely.Point(99, 99).buffer(20)]))[None], "truth": truth}
-    assert (Segmentation(Dark(), 40, True)(batch, 1.0)["loss"] > 0.05) == punished
+    window = Window(field([shapely.Point(99, 99).buffer(20)]), np.zeros((256, 320, 3), np.uint8), None, None)
+    window.truth[..., STATUS] = status
+    leave_out_unmarked(finding.Finder(Dark(), Scale(None, 1, 40, 100), Device("cpu", "float32")), [window])
+    batch = {"pixels": torch.tensor(window.pixels)[None], "truth": torch.tensor(window.truth)[None]}
+    assert (Segmentation(Dark(), True, 1.0)(batch, 1.0)["loss"] > 0.05) == punished
+    assert window.truth[200, 200, STATUS] == status
 
 
 def test_train_run_and_evaluate(model, study, tmp_path):

@@ -40,7 +40,7 @@ class Finder:
         self.net, self.scale, self.device = net, scale, device
         self._network = lru_cache(8)(lambda size: FastNetwork(copy.deepcopy(net), device, (*size[::-1], 3), batch=4))
 
-    def find(self, slide: Slide, tissue: Tissue, name: str = "", shift: int = 0) -> list[Found]:
+    def find(self, slide: Slide, tissue: Tissue | None, name: str = "", shift: int = 0) -> list[Found]:
         """Outlines in the slide's own pixels, top to bottom. ``shift`` moves the tile grid, in working pixels."""
         step = self.scale.of_image(slide.mpp, slide.is_slide)
         extent = [int(np.ceil(length / step)) for length in (slide.width, slide.height)]
@@ -48,7 +48,7 @@ class Finder:
         if self.net.margin:
             wide = tall = max(wide, tall)
         corners = [(x, y) for y in range(-shift, extent[1], tall) for x in range(-shift, extent[0], wide)]
-        if slide.is_slide:
+        if slide.is_slide and tissue:
             corners = [(x, y) for x, y in corners if tissue.share((x * step, y * step, wide * step, tall * step)) > 0]
         border = self.net.margin or _HALO
         size, cut = (wide + 2 * border, tall + 2 * border), border - self.net.margin

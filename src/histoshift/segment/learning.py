@@ -1,7 +1,8 @@
 """Train a U-Net on windows, without learning unmarked objects as background."""
 
+import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,18 @@ from histoshift.deep.training import Batch, Feed, History, Schedule, Task, run_b
 from histoshift.deep.unet import OriginalUNet, UNet
 from histoshift.device import Device
 from histoshift.executor import batched
+from histoshift.io.shapes import paint
+from histoshift.io.slides import Picture
+from histoshift.progress import track
+from histoshift.segment.finding import Finder
 from histoshift.segment.patches import plain_batch, spots, training_batches
+from histoshift.segment.scale import Scale
 from histoshift.segment.windows import CLASS, CORE, KNOWN, LEFT_OUT, STATUS, UNSURE, Window
 
+log = logging.getLogger(__name__)
+
 _SEARCHED, _VALIDATED = 160, 64
-_LIKE_AN_OBJECT = 0.7
-_EARLY, _EARLY_WEIGHT = 0.25, 0.3
+_SCOUT_SHARE, _SCOUT_WEIGHT, _SUSPECT_MARGIN = 5, 0.25, 0.15
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class Recipe:
     plain_loss: bool = False
 
 
-DEFAULT = Recipe(Schedule(16, 8, "adamw", 1e-3, "cosine", weight_decay=0.01), 640, 160)
+DEFAULT = Recipe(Schedule(15, 8, "adamw", 1e-3, "cosine", weight_decay=0.01), 640, 160)
 #: Section 3 of the gradual adaptation paper. It names L2 regularisation but not its weight.
 PAPER = Recipe(Schedule(100, 1, "adam", 1e-5, weight_decay=1e-5), 1600, 492, plain_loss=True)
 
@@ -39,10 +46,10 @@ PAPER = Recipe(Schedule(100, 1, "adam", 1e-5, weight_decay=1e-5), 1600, 492, pla
 class Segmentation(Task):
     """The network's last channel marks objects' cores, which part touching objects. The rest are the classes."""
 
-    def __init__(self, net: UNet | OriginalUNet, diameter: float, plain_loss: bool) -> None:
+    def __init__(self, net: UNet | OriginalUNet, plain_loss: bool, unsure_weight: float) -> None:
         super().__init__()
         self.net = net
-        self.diameter = diameter
+        self.unsure_weight = unsure_weight
         self.plain_loss = plain_loss
 
     def forward(self, batch: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
@@ -50,9 +57,7 @@ class Segmentation(Task):
         classes, status = truth[..., CLASS].long(), truth[..., STATUS]
         logs = logits[:, :-1].log_softmax(dim=1)
         found, wanted = 1 - logs[:, 0].exp(), (classes > 0).float()
-        # Until the network can tell objects from tissue, unmarked ones are only outvoted.
-        unsure = _EARLY_WEIGHT if progress < _EARLY else (~self.unmarked(found.detach(), wanted)).float()
-        weights = (status == KNOWN) + (status == UNSURE) * unsure
+        weights = (status == KNOWN) + (status == UNSURE) * self.unsure_weight
         errors = functional.nll_loss(logs, classes, reduction="none")
         errors = errors + 0.5 * functional.binary_cross_entropy_with_logits(
             logits[:, -1], truth[..., CORE].float(), reduction="none"
@@ -63,21 +68,50 @@ class Segmentation(Task):
         outputs = {"loss": loss, "dice": _dice((found > 0.5) * weights, wanted * weights)}
         return outputs | ({"mistakes": (found * weights * (1 - wanted)).mean(dim=(1, 2))} if "search" in batch else {})
 
-    def unmarked(self, found: Tensor, wanted: Tensor) -> Tensor:
-        """Where the network confidently sees something of an object's size that nobody outlined.
-
-        If the outlines may be partial, such a place is not called background. Smaller and weaker finds still are.
-        """
-        cell = max(1, round(self.diameter / 12))
-        coarse = functional.avg_pool2d((found * (1 - wanted))[:, None], cell, ceil_mode=True)
-        solid = functional.avg_pool2d(coarse, 7, 1, 3, count_include_pad=False) > _LIKE_AN_OBJECT
-        return functional.interpolate(functional.max_pool2d(solid.float(), 9, 1, 4), found.shape[1:])[:, 0] > 0
-
     def rate_factors(self) -> dict[str, float]:
         return {"net.network.encoder": 0.5}
 
 
 def train_segmenter(
+    net: UNet | OriginalUNet,
+    windows: list[Window],
+    held_out: list[Window],
+    scale: Scale,
+    recipe: Recipe,
+    device: Device,
+    seed: int,
+    checkpoint: Path,
+) -> History:
+    """Train ``net`` in place.
+
+    Where outlines may be partial, a short first run scouts for unmarked objects. It is too short to tell them from the
+    marked ones, which it sees far more often. What it finds is then left out once and for all: judging afresh at each
+    step lets the network forget those objects one by one.
+    """
+    if any((window.truth[..., STATUS] == UNSURE).any() for window in windows):
+        log.info("Scouting for objects that nobody outlined.")
+        short = replace(
+            recipe, schedule=replace(recipe.schedule, epochs=max(1, recipe.schedule.epochs // _SCOUT_SHARE))
+        )
+        scout = Segmentation(net, recipe.plain_loss, _SCOUT_WEIGHT)
+        _fit(scout, windows, [], short, device, seed + 1, checkpoint.with_suffix(".scout"))
+        leave_out_unmarked(Finder(net, replace(scale, mpp=None, shrink=1), device), windows + held_out)
+    return _fit(Segmentation(net, recipe.plain_loss, 1.0), windows, held_out, recipe, device, seed, checkpoint)
+
+
+def leave_out_unmarked(finder: Finder, windows: list[Window]) -> None:
+    """Wherever the finder sees an object and the outlines are silent, the truth becomes ``LEFT_OUT``."""
+    for window in track(windows, "Looking for unmarked objects", len(windows)):
+        status = window.truth[..., STATUS]
+        if (status == UNSURE).any():
+            found, suspect = finder.find(Picture(window.pixels), None), np.zeros(status.shape, np.uint8)
+            paint(
+                suspect, [one.shape.buffer(_SUSPECT_MARGIN * finder.scale.diameter, 2) for one in found], 1, (0, 0), 1
+            )
+            status[(status == UNSURE) & (suspect > 0)] = LEFT_OUT
+
+
+def _fit(
     task: Segmentation,
     windows: list[Window],
     held_out: list[Window],

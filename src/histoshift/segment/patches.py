@@ -11,7 +11,7 @@ from histoshift.histology.augment import jitter
 from histoshift.segment.windows import Window
 
 _SHARES = {"objects": 0.6, "mistakes": 0.15, "tissue": 0.25}
-_ZOOM, _STAIN = 0.3, 0.45
+_ZOOM, _STAIN = 0.3, 0.4
 
 
 def spots(windows: list[Window], kind: str) -> np.ndarray:

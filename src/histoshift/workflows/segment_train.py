@@ -90,9 +90,8 @@ def segment_train(
         )
         masks = [file_hash(locate(images.root, mask)) for mask in images.column("mask")]
         job = data_hash(settings, run.record["inputs"], masks, asdict(machine), start and start.spec.identity)[:16]
-        task = learning.Segmentation(net, scale.diameter, recipe.plain_loss)
         rows = learning.train_segmenter(
-            task, windows, held_out, recipe, machine, seed, run.scratch / f"{job}.checkpoint"
+            net, windows, held_out, scale, recipe, machine, seed, run.scratch / f"{job}.checkpoint"
         )
         model, history = Segmenter(net, names, scale, start.spec if start else None), pd.DataFrame(rows)
         model.save(run.stage)
