@@ -92,7 +92,7 @@ def tile_boxes(slide: Slide, side: float | None, most: int | None) -> np.ndarray
         return np.array([[0, 0, slide.width, slide.height]])
     tissue, side = find_tissue(slide), round(side)
     xs, ys = (
-        np.linspace(0, n - side, math.ceil(n / side - 0.25)).round().astype(int) for n in (slide.width, slide.height)
+        np.linspace(0, n - side, math.ceil(n / side - 0.02)).round().astype(int) for n in (slide.width, slide.height)
     )
     if len(xs) * len(ys) > 10 * MAX_TILES:
         raise ImageError(f"tiles of {side} pixels would be over the limit of {MAX_TILES:,} an image; check its scale")
