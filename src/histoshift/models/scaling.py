@@ -1,7 +1,6 @@
 """Tile a target at the source's physical scale, estimating that scale where no file states it."""
 
 import logging
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from histoshift.io.features import Features
 from histoshift.io.inputs import ImageSet
 from histoshift.io.slides import measure_slide, open_slide
 from histoshift.methods.kernels import unit_rows
-from histoshift.models.embedding import Embedder, hash_images
+from histoshift.models.embedding import Embedder
 from histoshift.models.tiles import LARGEST_TILE, Tiling, network_input, read_tile
 from histoshift.progress import track
 
@@ -38,14 +37,9 @@ def tiling_of(tiles: Features, mpp: float | None) -> Tiling:
 def target_tiling(
     source: Features, source_mpp: float | None, target: ImageSet, mpp: float | None, embedder: Embedder
 ) -> tuple[Tiling, bool]:
-    """How to cut the target, and whether that rests on an estimate."""
-    microns, target = tiling_of(source, source_mpp).microns, hash_images(target)
-    jobs = [
-        job
-        for _, job in sorted(
-            zip(target.hashes, zip(target.paths, target.mpps(mpp), strict=True), strict=True), key=lambda pair: pair[0]
-        )
-    ]
+    """How to cut a target that has been hashed, and whether that rests on an estimate."""
+    microns, jobs = tiling_of(source, source_mpp).microns, list(zip(target.paths, target.mpps(mpp), strict=True))
+    jobs = [jobs[row] for row in np.argsort(target.hashes, kind="stable")]
     unscaled = []
     for job, size in zip(jobs, imap(_size, jobs), strict=True):
         if size and size[0] > LARGEST_TILE and not (microns and size[1]):
@@ -55,11 +49,11 @@ def target_tiling(
     if not unscaled:
         return Tiling(microns, None, mpp), False
     # Where the images have scales, the estimate is made in microns, so that their objectives may differ.
-    scaled = [(job, own) for job, own in unscaled if own]
-    unit = float(np.median([own for _, own in scaled])) if len(scaled) == len(unscaled) else None
+    scales = [own for _, own in unscaled if own]
+    unit = float(np.median(scales)) if len(scales) == len(unscaled) else None
     side = estimate_side(source.values, [(job, unit / own if unit and own else 1) for job, own in unscaled], embedder)
     log.info("The sites' scales are not both known. Tiles of %.0f pixels look most like the source's.", side)
-    return replace(Tiling(microns, side, mpp), microns=side * unit if unit else microns), True
+    return Tiling(side * unit if unit else microns, side, mpp), True
 
 
 def estimate_side(source: np.ndarray, images: list[tuple[tuple, float]], embedder: Embedder) -> float:

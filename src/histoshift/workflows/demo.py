@@ -1,6 +1,5 @@
 """``demo``: run the main job on a small synthetic pair of sites."""
 
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,6 @@ from histoshift.workflows.adapt import adapt
 from histoshift.workflows.common import Result
 from histoshift.workflows.evaluate import Evaluation, evaluate
 
-log = logging.getLogger(__name__)
 _SOURCE_IMAGES, _TARGET_IMAGES = 80, 100
 
 

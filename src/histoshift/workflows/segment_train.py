@@ -141,10 +141,13 @@ def _describe(scale: Scale, loaded: list[Annotated]) -> list[str]:
 
 def _split(images: ImageSet, loaded: list[Annotated], seed: int) -> tuple[list[Part], list[Part]]:
     """Validate on the rows marked so, else on some cases, else on a block at one end of each of one case's images."""
-    held, cases = images.column("split") == "val", independent_groups(images.column("case"), _copies(loaded))
-    marked = np.unique(cases[[bool(one.objects) for one in loaded]])
-    if not held.any() and len(marked) > 1:
-        held = np.isin(cases, np.random.default_rng(seed).permutation(marked)[: max(1, round(_HELD_OUT * len(marked)))])
+    held = images.column("split") == "val"
+    if not held.any() and len(loaded) > 1:
+        cases = independent_groups(images.column("case"), _copies(loaded))
+        marked = np.unique(cases[[bool(one.objects) for one in loaded]])
+        if len(marked) > 1:
+            count = max(1, round(_HELD_OUT * len(marked)))
+            held = np.isin(cases, np.random.default_rng(seed).permutation(marked)[:count])
     if held.any():
         parts = [
             [(one, one.region) for one, own in zip(loaded, held, strict=True) if own == side] for side in (False, True)

@@ -11,7 +11,7 @@ from histoshift.catalog import DEFAULT_ENCODER, PAPER_ENCODER
 from histoshift.deep.weights import Encoder
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, class_counts
-from histoshift.models.embedding import Embedder, Hardware, check_same_encoder, survey_images
+from histoshift.models.embedding import Embedder, Hardware, check_same_encoder, hash_images, survey_images
 from histoshift.models.fitting import SitePair
 from histoshift.models.predictor import classify
 from histoshift.models.scaling import SOURCE_TILES, target_tiling, tiling_of
@@ -112,6 +112,7 @@ class Stages:
             source = embedder.embed(source, WHOLE if whole else Tiling(mpp=self.source_mpp, most=SOURCE_TILES))
             class_counts(source)
             if target.has_pixels and not whole:
+                target = hash_images(target)
                 tiling, estimated = target_tiling(source.tiles, self.source_mpp, target, self.target_mpp, embedder)
             target = embedder.embed(target, tiling)
         ours = source.tiles
