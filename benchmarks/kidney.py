@@ -42,7 +42,7 @@ def grid_shifts(folder, kidney):
     """Dice against the unshifted mask and against the truth. Multiples of 16 px keep the phase of the strides."""
     model = Segmenter.load(folder)
     finder, truth = (
-        Finder(model.net, model.scale, choose_device()),
+        Finder(model.network(), model.scale, choose_device()),
         load_annotated(kidney / "hubmap-test.tif", kidney / "hubmap-test.geojson", None),
     )
     with open_slide(truth.path) as slide:

@@ -1,8 +1,9 @@
 import pytest
+from PIL import Image
 
 import histoshift
 from histoshift.workflows.demo import draw_sites
-from tests.helpers import write_encoder
+from tests.helpers import annotate, discs, field, write_encoder
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,3 +31,19 @@ def sites(tmp_path_factory):
 @pytest.fixture(scope="session")
 def run(tmp_path_factory, sites, encoder):
     return histoshift.adapt(sites / "source", sites / "target", tmp_path_factory.mktemp("run"), encoder=encoder).path
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    for seed in range(3):
+        Image.fromarray(field(discs(seed), seed=seed)).save(folder / f"{seed}.png")
+        annotate(folder / f"{seed}.geojson", [("Glomerulus", shape) for shape in discs(seed)])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def segmenter(study, encoder, tmp_path_factory):
+    return histoshift.segment_train(
+        study, tmp_path_factory.mktemp("model"), encoder=encoder, mpp=0.5, epochs=3, patches=200
+    ).path

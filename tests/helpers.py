@@ -1,15 +1,19 @@
 import json
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas as pd
 import pytest
 import safetensors.torch
+import shapely
 import timm
 import torch
 from typer.testing import CliRunner
 
 from histoshift.cli.main import app
+from histoshift.io.qupath import feature, write_geojson
+from histoshift.io.shapes import Outline, paint
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real data in ../shared is absent")
@@ -66,3 +70,33 @@ def error_of(*arguments):
     (line,) = [line for line in result.stderr.splitlines() if line.startswith("Error: ")]
     assert result.stderr.splitlines()[-1] == line
     return line
+
+
+def field(shapes, size=(320, 256), seed=0):
+    """Synthetic pink tissue with dark objects."""
+    mask = np.zeros(size[::-1], np.uint8)
+    paint(mask, shapes, 1, (0, 0), 1)
+    noise = np.random.default_rng(seed).normal(0, 10, (*mask.shape, 1))
+    return (np.where(mask[..., None], [90, 40, 130], [215, 160, 200]) + noise).clip(0, 255).astype(np.uint8)
+
+
+def discs(seed):
+    rng = np.random.default_rng(seed)
+    return [
+        shapely.Point(rng.uniform(-10, 10, 2) + np.array([x, y])).buffer(rng.uniform(14, 20))
+        for x in (50, 160, 270)
+        for y in (60, 190)
+    ]
+
+
+def annotate(path, outlines):
+    write_geojson(path, [feature(Outline(*outline), (0, 0, 0), "annotation", {}) for outline in outlines])
+
+
+def cells(centres, radius, side=128):
+    """Synthetic eosin with round nuclei."""
+    noise = cv2.GaussianBlur(np.random.default_rng(radius).normal(0, 30, (side, side, 1)), (0, 0), 1.5)[..., None]
+    pixels = np.full((side, side, 3), (225, 160, 200), np.uint8)
+    for centre in centres:
+        cv2.circle(pixels, tuple(map(int, centre)), radius, (80, 50, 140), -1)
+    return (pixels + noise).clip(0, 255).astype(np.uint8)

@@ -13,7 +13,6 @@ from histoshift.deep.backbone import PixelNetwork
 from histoshift.deep.unet import OriginalUNet
 from histoshift.device import Device
 from histoshift.histology.tissue import find_tissue
-from histoshift.io.qupath import feature, write_geojson
 from histoshift.io.shapes import Outline, paint
 from histoshift.io.slides import Picture
 from histoshift.io.studies import load_annotated
@@ -22,44 +21,7 @@ from histoshift.segment import finding
 from histoshift.segment.learning import Segmentation, leave_out_unmarked
 from histoshift.segment.scale import Scale
 from histoshift.segment.windows import KNOWN, LEFT_OUT, STATUS, UNSURE, Window, cut_windows
-from tests.helpers import error_of, read_table
-
-
-def field(shapes, size=(320, 256), seed=0):
-    """Synthetic pink tissue with dark objects."""
-    mask = np.zeros(size[::-1], np.uint8)
-    paint(mask, shapes, 1, (0, 0), 1)
-    noise = np.random.default_rng(seed).normal(0, 10, (*mask.shape, 1))
-    return (np.where(mask[..., None], [90, 40, 130], [215, 160, 200]) + noise).clip(0, 255).astype(np.uint8)
-
-
-def discs(seed):
-    rng = np.random.default_rng(seed)
-    return [
-        shapely.Point(rng.uniform(-10, 10, 2) + np.array([x, y])).buffer(rng.uniform(14, 20))
-        for x in (50, 160, 270)
-        for y in (60, 190)
-    ]
-
-
-def annotate(path, outlines):
-    write_geojson(path, [feature(Outline(*outline), (0, 0, 0), "annotation", {}) for outline in outlines])
-
-
-@pytest.fixture(scope="module")
-def study(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("study")
-    for seed in range(3):
-        Image.fromarray(field(discs(seed), seed=seed)).save(folder / f"{seed}.png")
-        annotate(folder / f"{seed}.geojson", [("Glomerulus", shape) for shape in discs(seed)])
-    return folder
-
-
-@pytest.fixture(scope="module")
-def model(study, encoder, tmp_path_factory):
-    return histoshift.segment_train(
-        study, tmp_path_factory.mktemp("model"), encoder=encoder, mpp=0.5, epochs=3, patches=200
-    ).path
+from tests.helpers import annotate, discs, error_of, field, read_table
 
 
 class Dark(PixelNetwork):
@@ -125,10 +87,10 @@ def test_an_unmarked_object_is_not_learnt_as_background(status, punished):
     assert window.truth[200, 200, STATUS] == status
 
 
-def test_train_run_and_evaluate(model, study, tmp_path):
+def test_train_run_and_evaluate(segmenter, study, tmp_path):
     images = shutil.copytree(study, tmp_path / "images")
     (images / "broken.svs").write_bytes(b"half copied")
-    result = histoshift.segment_run(model, images, tmp_path / "out", mpp=0.5)
+    result = histoshift.segment_run(segmenter, images, tmp_path / "out", mpp=0.5)
     assert read_table(result.path / "skipped.csv")["image"].tolist() == ["broken.svs"]
     assert result.table["objects"].tolist() == [6, 6, 6]
     scores = histoshift.evaluate(result.path, study)
@@ -146,14 +108,14 @@ def test_train_run_and_evaluate(model, study, tmp_path):
     )
 
 
-def test_the_model_carries_its_resolution_and_finished_images_are_not_repeated(model, tmp_path, monkeypatch):
+def test_the_model_carries_its_resolution_and_finished_images_are_not_repeated(segmenter, tmp_path, monkeypatch):
     Image.fromarray(cv2.resize(field(discs(7)), None, fx=3, fy=3)).save(tmp_path / "fine.png")
-    first = histoshift.segment_run(model, tmp_path / "fine.png", tmp_path / "a", mpp=0.5 / 3)
+    first = histoshift.segment_run(segmenter, tmp_path / "fine.png", tmp_path / "a", mpp=0.5 / 3)
     assert read_table(first.path / "objects.csv")["area_um2"].sum() == pytest.approx(
         shapely.area(discs(7)).sum() / 4, rel=0.2
     )
     monkeypatch.delattr(finding.Finder, "find")
-    again = histoshift.segment_run(model, tmp_path / "fine.png", tmp_path / "b", mpp=0.5 / 3)
+    again = histoshift.segment_run(segmenter, tmp_path / "fine.png", tmp_path / "b", mpp=0.5 / 3)
     assert again.record["outputs"]["objects.csv"] == first.record["outputs"]["objects.csv"]
 
 

@@ -15,7 +15,9 @@ __all__ = [
     "evaluate",
     "finetune",
     "normalize",
+    "nuclei",
     "predict",
+    "segment_adapt",
     "segment_run",
     "segment_train",
 ]
@@ -28,7 +30,9 @@ if TYPE_CHECKING:
     from histoshift.workflows.evaluate import evaluate
     from histoshift.workflows.finetune import finetune
     from histoshift.workflows.normalize import normalize
+    from histoshift.workflows.nuclei import nuclei
     from histoshift.workflows.predict import predict
+    from histoshift.workflows.segment_adapt import segment_adapt
     from histoshift.workflows.segment_run import segment_run
     from histoshift.workflows.segment_train import segment_train
 

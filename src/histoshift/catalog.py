@@ -50,7 +50,10 @@ ENCODERS = {
     "dinov2-base": ShortName("timm/vit_base_patch14_dinov2.lvd142m", 224, "Apache-2.0"),
     "resnet50": ShortName("timm/resnet50.tv_in1k", 224, "BSD-3-Clause"),
     "resnet18": ShortName("timm/resnet18.a1_in1k", 224, "Apache-2.0"),
+    "vgg16": ShortName("timm/vgg16.tv_in1k", 224, "BSD-3-Clause"),
+    "inception_v3": ShortName("timm/inception_v3.tv_in1k", 299, "BSD-3-Clause"),
 }
+ALEXNET = "alexnet"
 DEFAULT_ENCODER = "dinov2-small"
 DEFAULT_ARCHITECTURE = "resnet18"
 PAPER_ENCODER = "resnet50"

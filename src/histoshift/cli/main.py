@@ -14,9 +14,9 @@ from histoshift import __version__
 from histoshift.catalog import DEFAULT_ARCHITECTURE, DEFAULT_ENCODER
 from histoshift.cli import options as o
 from histoshift.cli.console import call
+from histoshift.cli.segment import segment
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-segment = typer.Typer(no_args_is_help=True, help="Learn outlines, and find them in slides.")
 app.add_typer(segment, name="segment")
 
 
@@ -170,6 +170,25 @@ def finetune(
     arch: Annotated[
         str | None, Option(help="The weights to start from, as --encoder.", show_default=DEFAULT_ARCHITECTURE)
     ] = None,
+    weights: Annotated[
+        Path | None, Option(help="A .pth or .safetensors file of pretrained weights for --arch.")
+    ] = None,
+    via: Annotated[
+        list[Path] | None, Option(help="Train on this first: labelled images, or outlined ones. Repeat it for a chain.")
+    ] = None,
+    via_nuclei: Annotated[
+        Path | None, Option(help="Then train on these unlabelled images, clustered by their nuclei.")
+    ] = None,
+    via_epochs: Annotated[
+        int | None, Option(min=1, help="The most epochs of each earlier step.", show_default="as --epochs")
+    ] = None,
+    mpp: Annotated[float | None, Option(help="Microns a pixel of the images that patches are cut from.")] = None,
+    test: Annotated[Path | None, Option(help="Labelled images to score on.", show_default="cases set aside")] = None,
+    case_pattern: Annotated[
+        str | None, Option(help="A regular expression that finds the case in a file's name.")
+    ] = None,
+    baseline: Annotated[bool, Option("--baseline", help="Also train in one stage, on the same split.")] = False,
+    freeze: Annotated[bool, Option("--freeze", help="In the last step, train only a linear head.")] = False,
     preset: o.Preset = None,
     epochs: o.Epochs = None,
     batch_size: Annotated[int | None, Option(min=2, help="Images a step.")] = None,
@@ -194,45 +213,12 @@ def normalize(images: o.Images, out: o.Out, reference: o.Reference = None, overw
     typer.echo(call("normalize", locals()))
 
 
-@segment.command("train")
-def segment_train(
-    study: Annotated[
-        Path, Argument(help="A sheet with 'image' and 'mask', or a folder of images and annotation files.")
-    ],
-    out: o.Out,
-    encoder: Annotated[str, Option(help="The U-Net's pretrained encoder: a name or a folder.")] = DEFAULT_ARCHITECTURE,
-    preset: Annotated[str | None, Option(help="'paper' is the original U-Net with the paper's settings.")] = None,
-    mpp: o.Mpp = None,
-    working_mpp: Annotated[
-        float | None, Option(help="Microns a pixel to work at.", show_default="by object size")
-    ] = None,
-    complete: Annotated[bool, Option("--complete", help="Every object in every image is outlined.")] = False,
-    all_stages: Annotated[bool, Option("--all-stages", help="Train on every stage, not only the lowest.")] = False,
-    classes: o.Classes = None,
-    epochs: o.Epochs = None,
-    patches: Annotated[int | None, Option(min=1, help="Patches an epoch.")] = None,
-    seed: o.Seed = 0,
-    device: o.Device = "auto",
-    precision: o.Precision = "auto",
-    overwrite: o.Overwrite = False,
+@app.command()
+def nuclei(
+    images: o.Images, out: o.Out, mpp: o.Mpp = None, cache: o.Cache = True, overwrite: o.Overwrite = False
 ) -> None:
-    """Train a model on outlines or masks."""
-    typer.echo(call("segment_train", locals()))
-
-
-@segment.command("run")
-def segment_run(
-    run: o.Run,
-    images: o.Images,
-    out: o.Out,
-    mpp: o.Mpp = None,
-    device: o.Device = "auto",
-    precision: o.Precision = "auto",
-    cache: o.Cache = True,
-    overwrite: o.Overwrite = False,
-) -> None:
-    """Outline and measure objects, for QuPath and in tables."""
-    typer.echo(call("segment_run", locals()))
+    """Count and outline nuclei, with no training."""
+    typer.echo(call("nuclei", locals()))
 
 
 def main() -> None:

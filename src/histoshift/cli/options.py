@@ -38,3 +38,4 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier 
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=_MACHINE)]
 Precision = Annotated[str, Option(help="auto, float32 or bfloat16.", rich_help_panel=_MACHINE)]
 Cache = Annotated[bool, Option(help="Keep features between runs.", rich_help_panel=_MACHINE)]
+Stages = Annotated[str | None, Option(help="The stages in order: a,b,c.", show_default="by their numbers")]

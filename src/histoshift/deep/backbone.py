@@ -9,6 +9,7 @@ from timm.layers import SwiGLUPacked
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
+from histoshift.deep import alexnet  # noqa: F401  # Importing it tells timm of it.
 from histoshift.deep.weights import Encoder, EncoderSpec
 from histoshift.errors import WeightsError
 
@@ -53,8 +54,10 @@ class Backbone(PixelNetwork):
         )
 
     def forward(self, pixels: Tensor) -> Tensor:
+        return self.pooled(self.network.forward_features(self.normalised(pixels)))
+
+    def pooled(self, maps: Tensor) -> Tensor:
         network = self.network
-        maps = network.forward_features(self.normalised(pixels))
         if self.is_transformer:
             tokens = maps.float()
             return torch.cat([tokens[:, 0], tokens[:, network.num_prefix_tokens :].mean(dim=1)], dim=1)

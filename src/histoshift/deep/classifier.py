@@ -1,5 +1,7 @@
 """A backbone with a new head, trained on labels alone."""
 
+import copy
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -40,3 +42,29 @@ class Classifier(Task):
     def exported_backbone(self) -> Backbone:
         """The backbone as a plain timm network. The task cannot be trained further afterwards."""
         return self.backbone
+
+
+class LinearProbe(Classifier):
+    """A head alone. Its ``pixels`` are a frozen encoder's features, standardised as the training ``rows`` are."""
+
+    def __init__(self, rows: np.ndarray, classes: int, class_weights: np.ndarray) -> None:
+        super().__init__(_Standardise(rows), classes, class_weights=class_weights)  # type: ignore[arg-type]
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def layers(self) -> dict[str, nn.Linear]:
+        plain = copy.deepcopy(self.head).requires_grad_(False)
+        plain.weight /= self.backbone.std
+        plain.bias.sub_(plain.weight @ self.backbone.mean)
+        return {"head": plain}
+
+
+class _Standardise(nn.Module):
+    def __init__(self, rows: np.ndarray) -> None:
+        super().__init__()
+        spread = rows.var(axis=0)
+        self.width, self.mean = rows.shape[1], torch.tensor(rows.mean(axis=0))
+        self.std = torch.tensor(np.sqrt(spread + 0.01 * spread.mean() + 1e-12))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean) / self.std

@@ -105,6 +105,8 @@ def train(task: Task, feed: Feed, schedule: Schedule, device: Device, seed: int,
         log.info("Epoch %d: %s.", epoch + 1, ", ".join(f"{k} {v:.3f}" for k, v in row.items() if k != "epoch"))
         if schedule.patience is not None and _kept(history, schedule) == epoch:
             best = {name: value.detach().to("cpu", copy=True) for name, value in task.state_dict().items()}
+        if len(history) == schedule.epochs:
+            optimiser.state.clear()
         _save(checkpoint, task, optimiser, history, best)
     if best:
         task.load_state_dict(best)

@@ -1,14 +1,16 @@
-"""Find an encoder's weights and read the preprocessing that travels with them. Nothing here needs torch."""
+"""Find an encoder's weights and read the preprocessing that travels with them. Named weights need no torch."""
 
 import logging
-from dataclasses import asdict, dataclass, field
+import re
+import shutil
+from dataclasses import asdict, dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from histoshift.catalog import ENCODERS
+from histoshift.catalog import ALEXNET, ENCODERS
 from histoshift.errors import WeightsError
-from histoshift.io.files import data_hash, file_hash, read_json
+from histoshift.io.files import data_hash, file_hash, read_json, write_json
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,11 @@ class Encoder:
 
 def find_encoder(name: str) -> Encoder:
     """Resolve a short name, a timm name, a hub repository or a folder. Only weights not yet here are downloaded."""
+    name = _short(name)
+    if name == ALEXNET:
+        from histoshift.deep.alexnet import downloaded_alexnet
+
+        return from_file(name, downloaded_alexnet())
     folder = Path(name.removeprefix("local-dir:")).expanduser()
     if name not in ENCODERS and (folder.exists() or name.startswith("local-dir:") or _is_path(name)):
         if not (folder / WEIGHTS).is_file() or not (folder / CONFIG).is_file():
@@ -57,6 +64,37 @@ def find_encoder(name: str) -> Encoder:
     repository = _repository(name)
     short = next((key for key, entry in ENCODERS.items() if entry.hub_id == repository), repository)
     return _described(short, _fetch(repository, CONFIG), _fetch(repository, WEIGHTS))
+
+
+def from_file(architecture: str, weights: Path) -> Encoder:
+    """An architecture's usual preprocessing, with the weights in a safetensors file."""
+    import timm
+
+    from histoshift.deep import alexnet  # noqa: F401  # Importing it tells timm of it.
+
+    name = _short(architecture)
+    model = ENCODERS[name].hub_id.removeprefix("timm/") if name in ENCODERS else name
+    if not timm.is_model(model):
+        raise WeightsError(f"--weights needs an architecture as --arch, and timm has no '{architecture}'.")
+    usual = timm.models.get_pretrained_cfg(model).to_dict()  # type: ignore[union-attr]
+    config = {"architecture": model.partition(".")[0], "pretrained_cfg": usual}
+    return Encoder(replace(_spec(name, config, weights), licence="not stated"), weights)
+
+
+def write_timm_folder(folder: Path, encoder: Encoder) -> None:
+    """Save an encoder as timm publishes one, so that the folder can be given wherever weights are asked for."""
+    spec = encoder.spec
+    preprocessing = {"input_size": [3, spec.size, spec.size], "license": spec.licence}
+    preprocessing |= {"mean": spec.mean, "std": spec.std, "interpolation": spec.interpolation}
+    config = {"architecture": spec.architecture, "model_args": spec.arguments, "pretrained_cfg": preprocessing}
+    write_json(folder / CONFIG, config)
+    shutil.copyfile(encoder.weights, folder / WEIGHTS)
+
+
+def _short(name: str) -> str:
+    """A short name, however it is punctuated: ``VGG-16`` is ``vgg16``."""
+    plain = {re.sub(r"[-_ ]", "", short): short for short in [*ENCODERS, ALEXNET]}
+    return name if Path(name).is_dir() else plain.get(re.sub(r"[-_ ]", "", name.lower()), name)
 
 
 def _is_path(name: str) -> bool:
@@ -100,21 +138,23 @@ def _fetch(repository: str, file: str) -> Path:
 
 def _described(name: str, config_file: Path, weights: Path) -> Encoder:
     try:
-        config = read_json(config_file)
-        architecture, preprocessing = config["architecture"], config.get("pretrained_cfg", config)
-        hub_id = f"timm/{architecture}.{preprocessing.get('tag')}"
-        listed = next((entry for entry in ENCODERS.values() if entry.hub_id == hub_id), None)
-        spec = EncoderSpec(
-            name=name,
-            architecture=architecture,
-            size=listed.size if listed else int(preprocessing["input_size"][-1]),
-            mean=list(preprocessing["mean"]),
-            std=list(preprocessing["std"]),
-            interpolation=preprocessing.get("interpolation", "bicubic"),
-            digest=file_hash(weights),
-            licence=listed.licence if listed else preprocessing.get("license") or "not stated",
-            arguments=config.get("model_args") or {},
-        )
+        return Encoder(_spec(name, read_json(config_file), weights), weights)
     except (KeyError, TypeError, ValueError) as error:
         raise WeightsError(f"{config_file} is not a timm configuration. Use the timm edition of the model.") from error
-    return Encoder(spec, weights)
+
+
+def _spec(name: str, config: dict[str, Any], weights: Path) -> EncoderSpec:
+    architecture, preprocessing = config["architecture"], config.get("pretrained_cfg", config)
+    hub_id = f"timm/{architecture}.{preprocessing.get('tag')}"
+    listed = next((entry for entry in ENCODERS.values() if entry.hub_id == hub_id), None)
+    return EncoderSpec(
+        name=name,
+        architecture=architecture,
+        size=listed.size if listed else int(preprocessing["input_size"][-1]),
+        mean=list(preprocessing["mean"]),
+        std=list(preprocessing["std"]),
+        interpolation=preprocessing.get("interpolation", "bicubic"),
+        digest=file_hash(weights),
+        licence=listed.licence if listed else preprocessing.get("license") or "not stated",
+        arguments=config.get("model_args") or {},
+    )

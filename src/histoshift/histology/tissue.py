@@ -29,6 +29,16 @@ class Tissue:
         part = self.mask[max(0, int(y)) : int(np.ceil(y + height)), max(0, int(x)) : int(np.ceil(x + width))]
         return float(part.mean()) if part.size else 0.0
 
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Which of these (x, y) points are on tissue."""
+        x, y = (points / self.scale).astype(int).clip(0, np.subtract(self.mask.shape[::-1], 1)).T
+        return self.mask[y, x]
+
+    def heart(self) -> np.ndarray:
+        """The (x, y) that lies deepest in tissue."""
+        depth = cv2.distanceTransform(np.pad(self.mask, 1).view(np.uint8), cv2.DIST_L2, 3)
+        return (np.array(cv2.minMaxLoc(depth)[3]) - 0.5) * self.scale
+
 
 def find_tissue(slide: Slide) -> Tissue:
     longest = max(slide.width, slide.height)

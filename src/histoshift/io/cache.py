@@ -17,10 +17,13 @@ log = logging.getLogger(__name__)
 Arrays = dict[str, np.ndarray]
 
 
+def cache_folder() -> Path:
+    """``HISTOSHIFT_CACHE`` if that is set, else a folder in the user's own cache."""
+    return Path(os.environ.get("HISTOSHIFT_CACHE") or platformdirs.user_cache_dir("histoshift", appauthor=False))
+
+
 def cache_file() -> Path:
-    """Where features are kept: in ``HISTOSHIFT_CACHE`` if that is set, else in the user's cache folder."""
-    folder = os.environ.get("HISTOSHIFT_CACHE") or platformdirs.user_cache_dir("histoshift", appauthor=False)
-    return Path(folder) / "features.sqlite"
+    return cache_folder() / "features.sqlite"
 
 
 class Cache:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -126,19 +127,48 @@ def read_unlabelled(origin: StrPath) -> ImageSet:
     return replace(images, table=images.table.drop(columns=["label", "mask"], errors="ignore"))
 
 
-def read_labelled(origin: StrPath, renames: Renames = None) -> ImageSet:
-    """Read images that have labels, renamed as asked. Those with none are moved to ``skipped``."""
+def read_labelled(origin: StrPath, renames: Renames = None, *, strict: bool = True) -> ImageSet:
+    """Read images that have labels, renamed as asked. Those with none are moved to ``skipped``.
+
+    If ``strict``, renaming a label that is not there is an error.
+    """
     images = read_images(origin)
     labels = images.column("label")
     if not any(labels):
         raise InputError(f"{origin} has no labels. Give a folder with one subfolder a class, or a 'label' column.")
     new_names = parse_renames(renames)
     found = sorted(set(labels) - {""})
-    if strangers := sorted(set(new_names) - set(map(fold, found))):
+    if strict and (strangers := sorted(set(new_names) - set(map(fold, found)))):
         raise InputError(f"--classes renames {some(strangers)}, but the labels in {origin} are: {some(found, 20)}.")
     table = images.table.assign(label=one_spelling(new_names.get(fold(label), label) for label in labels.tolist()))
     reason = "no label; fill in its 'label' cell, or move it into a class's subfolder"
     return replace(images, table=table).skip({int(row): reason for row in np.flatnonzero(labels == "")})
+
+
+def with_cases(images: ImageSet, pattern: str | None) -> ImageSet:
+    """Read each image's case from its file's name: the pattern's first group, or else all that it matches."""
+    if pattern is None:
+        return images
+    try:
+        found = [re.search(pattern, path.name) for path in images.paths]
+    except re.error as error:
+        raise SettingError(
+            f"--case-pattern '{pattern}' is not a regular expression ({error}). Try '^[^_]+'."
+        ) from error
+    cases = [match and match.group(min(1, match.re.groups)) for match in found]
+    if lacking := [name for name, case in zip(images.table["image"], cases, strict=True) if not case]:
+        raise InputError(f"--case-pattern finds no case in {some(lacking, 3)} of {images.origin}. Widen the pattern.")
+    return replace(images, table=images.table.assign(case=one_spelling(map(str, cases))))
+
+
+def with_test_rows(images: ImageSet, test: ImageSet) -> ImageSet:
+    """One set of both inputs. The test images keep their names, and the others are named by their full paths."""
+    if strangers := set(map(fold, test.column("label"))) - set(map(fold, images.column("label"))):
+        raise InputError(f"{test.origin} has labels that {images.origin} lacks: {some(strangers)}. Use --classes.")
+    parts = [images.table.assign(image=list(map(str, images.paths))), test.table.assign(split="test")]
+    table = pd.concat(parts, ignore_index=True).fillna("")
+    table = table.assign(**{name: one_spelling(table[name]) for name in ("label", "case") if name in table})
+    return ImageSet(images.origin, test.root, table, skipped=images.skipped + test.skipped)
 
 
 def class_counts(images: ImageSet) -> dict[str, int]:

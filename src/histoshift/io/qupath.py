@@ -13,7 +13,7 @@ import tifffile
 from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
-from histoshift.io.files import atomic, write_bytes
+from histoshift.io.files import atomic
 from histoshift.io.shapes import Outline, paint, polygons_of
 
 #: Bright colours that stand out on pink and purple.
@@ -48,8 +48,21 @@ def feature(outline: Outline, colour: Sequence[int], kind: str, measurements: di
 
 
 def write_geojson(path: Path, features: Iterable[dict[str, Any]]) -> None:
-    lines = ",\n".join(json.dumps(one, separators=(",", ":"), allow_nan=False) for one in features)
-    write_bytes(path, f'{{"type":"FeatureCollection","features":[\n{lines}\n]}}\n'.encode())
+    _write_collection(path, (json.dumps(one, separators=(",", ":"), allow_nan=False) for one in features))
+
+
+def write_detections(path: Path, shapes: Iterable[np.ndarray], name: str) -> None:
+    """Any number of objects of one class, which come as arrays of valid polygons on whole pixels."""
+    properties = json.dumps({"objectType": "detection", "classification": {"name": name, "color": colour_of(0)}})
+    geometries = (text for chunk in shapes for text in shapely.to_geojson(chunk))
+    _write_collection(path, (f'{{"type":"Feature","geometry":{one},"properties":{properties}}}' for one in geometries))
+
+
+def _write_collection(path: Path, features: Iterable[str]) -> None:
+    with atomic(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        file.write('{"type":"FeatureCollection","features":[')
+        file.writelines(f"{',' if index else ''}\n{one}" for index, one in enumerate(features))
+        file.write("\n]}\n")
 
 
 def write_mask(

@@ -1,8 +1,9 @@
 """Run folders. Outputs are staged and moved in together, and ``run.json`` is marked complete last."""
 
+import hashlib
 import platform
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from histoshift import __version__
 from histoshift.errors import RunError, some
-from histoshift.io.files import StrPath, file_hash, read_json, write_json
+from histoshift.io.files import StrPath, file_hash, read_json, write_bytes, write_json
 
 FORMAT = 1
 _WORK = ".histoshift-work"
@@ -90,6 +91,27 @@ def new_run(
         if not existed:
             with suppress(OSError):
                 folder.rmdir()
+
+
+def amend(folder: Path, name: str, change: Callable[[bytes], bytes]) -> bool:
+    """Rewrite one output of a finished run. Nothing is done if someone has edited it, or if the run is read-only."""
+    record = read_run(folder)
+    try:
+        old = (folder / name).read_bytes()
+        known = {name: hashlib.sha256(old).hexdigest()}
+        if (folder / _WORK).exists() or known[name] not in (
+            record["outputs"].get(name),
+            record.get("replacing", {}).get(name),
+        ):
+            return False
+        new = change(old)
+        record["outputs"][name] = hashlib.sha256(new).hexdigest()
+        # Either content now counts as histoshift's own, wherever this is interrupted.
+        write_json(folder / "run.json", record | {"replacing": known})
+        write_bytes(folder / name, new)
+    except OSError:
+        return False
+    return True
 
 
 def _record(folder: Path) -> dict[str, Any] | None:

@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 
 UNNAMED = "Object"
 _MASK_FOLDERS = ("masks", "mask", "annotations", "labels")
-_DAYS = {r"hour|\d ?h$": 1 / 24, r"week|wk|^w ?\d": 7, "month": 30}
 _MASK_ENDING = re.compile(r"[_.-](mask|labels?)$")
 
 
@@ -128,11 +127,21 @@ def named_classes(loaded: list[Annotated], renames: dict[str, str]) -> list[Anno
     return [replace(one, objects=[o for o in one.objects if fold(o.name) != "background"]) for one in loaded]
 
 
-def stage_order(stage: str) -> list[float]:
-    """A sort key in which day 3 comes before week 1 and day 14. A healthy stage with no number comes first."""
-    days = next((days for unit, days in _DAYS.items() if re.search(unit, fold(stage))), 1)
-    numbers = [days * float(number.replace(",", ".")) for number in re.findall(r"\d+(?:[.,]\d+)?", stage)]
-    return numbers or [-1 if re.search("healthy|normal|control|sham|baseline", fold(stage)) else np.inf]
+def as_model_classes(
+    loaded: list[Annotated], classes: list[str], learnt: dict[str, str], renames: dict[str, str], origin: Path
+) -> list[Annotated]:
+    """Name the outlines as a model names its ``classes``. ``learnt`` are the renames that it was trained with."""
+    present = {fold(name) for one in loaded for name, _ in one.objects}
+    loaded = named_classes(loaded, {old: new for old, new in learnt.items() if old in present} | renames)
+    ours, theirs = {fold(name): name for name in classes}, {name for one in loaded for name, _ in one.objects}
+    if len(ours) == len(theirs) == 1 and UNNAMED in (*classes, *theirs):
+        ours = {fold(name): classes[0] for name in theirs}
+    if strangers := sorted(name for name in theirs if fold(name) not in ours):
+        raise InputError(
+            f"{origin} has outlines of {some(strangers)}, but the model's classes are: {some(classes)}. "
+            "Rename them, or give 'evaluate' or 'segment train' --classes old=new or old=background."
+        )
+    return [replace(one, objects=[Outline(ours[fold(name)], shape) for name, shape in one.objects]) for one in loaded]
 
 
 def _stem(path: Path) -> str:

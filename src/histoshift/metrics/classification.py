@@ -43,6 +43,21 @@ def classification_scores(
     return scores
 
 
+def auc_gain(
+    truth: np.ndarray, ours: np.ndarray, theirs: np.ndarray, positive: int | None, groups: np.ndarray, seed: int = 0
+) -> Score:
+    """One model's AUC less another's on the same rows, with the paired bootstrap's interval."""
+    first, second = (_Scorer(truth, own.argmax(axis=1), own, positive) for own in (ours, theirs))
+    weights = [np.ones((1, len(truth))), *resampled_weights(groups, seed)]
+    value, *replicates = np.concatenate([first(block)["auc"] - second(block)["auc"] for block in weights])
+    low, high = percentiles(np.array(replicates))
+    return (
+        dict.fromkeys(("value", "low", "high"))
+        if np.isnan(value)
+        else {"value": float(value), "low": low, "high": high}
+    )
+
+
 class _Scorer:
     """All metrics under many weightings of the rows at once."""
 

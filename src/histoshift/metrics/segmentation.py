@@ -34,12 +34,22 @@ def overlap_counts(found: list[Outline], wanted: list[Outline], region: BaseGeom
     return counts
 
 
-def segmentation_scores(counts: np.ndarray, groups: np.ndarray, seed: int = 0) -> dict[str, Score]:
-    """Scores pooled over the images' ``counts``. Intervals resample the ``groups``, and need at least five."""
-    values = _scores(counts.sum(axis=0, keepdims=True))
-    blocks = [_scores(weights @ counts) for weights in resampled_weights(groups, seed)]
+def segmentation_scores(
+    counts: np.ndarray, groups: np.ndarray, seed: int = 0, before: np.ndarray | None = None
+) -> dict[str, Score]:
+    """Scores pooled over the images' ``counts``. Intervals resample the ``groups``, and need at least five.
+
+    ``before`` are another model's counts on the same images, and add its Dice and the paired ``gain`` over it.
+    """
+
+    def weighted(weights: np.ndarray) -> dict[str, np.ndarray]:
+        found = _scores(weights @ counts)
+        other = {} if before is None else {"dice_before": _scores(weights @ before)["dice"]}
+        return found | other | ({"gain": found["dice"] - other["dice_before"]} if other else {})
+
+    blocks = list(map(weighted, resampled_weights(groups, seed)))
     scores: dict[str, Score] = {}
-    for name, (value,) in values.items():
+    for name, (value,) in weighted(np.ones((1, len(counts)))).items():
         bounded = np.isfinite(value) and groups.max() + 1 >= _LEAST_CASES
         low, high = percentiles(np.concatenate([block[name] for block in blocks])) if bounded else (None, None)
         scores[name] = {"value": float(value) if np.isfinite(value) else None, "low": low, "high": high}
@@ -56,5 +66,6 @@ def _scores(totals: np.ndarray) -> dict[str, np.ndarray]:
             "object_dice": 2 * matched / (ours + theirs),
             "object_precision": matched / ours,
             "object_recall": matched / theirs,
+            "area_ratio": found / wanted,
             "all_foreground_dice": 2 * wanted / (region + wanted),
         }

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,9 @@ import torch
 from histoshift.catalog import METHODS
 from histoshift.deep import baselines
 from histoshift.deep.backbone import Backbone, load_backbone
-from histoshift.deep.classifier import Classifier
+from histoshift.deep.classifier import Classifier, LinearProbe
 from histoshift.deep.dcan import DCAN
-from histoshift.deep.training import Feed, Schedule, save_tensors, train
+from histoshift.deep.training import Batch, Feed, Schedule, save_tensors, train
 from histoshift.deep.weights import Encoder
 from histoshift.device import choose_device
 from histoshift.errors import InputError, counted, some
@@ -24,15 +25,17 @@ from histoshift.methods import NetworkHead
 from histoshift.metrics.groups import independent_groups
 from histoshift.metrics.splits import split_groups
 from histoshift.models.duplicates import copy_groups
-from histoshift.models.embedding import Hardware
+from histoshift.models.embedding import Embedder, Hardware
 from histoshift.models.feeds import Pixels, labelled_feed
+from histoshift.models.tiles import WHOLE
 
 log = logging.getLogger(__name__)
 
 #: Section 5.2 of the UDALSP paper.
 PAPER = Schedule(60, 32, "sgd", 0.001)
 _DEFAULT = Schedule(20, 16, "adamw", 2e-4, "cosine", weight_decay=0.01, patience=5)
-_TRANSFORMER_RATE = 1e-5
+_HEAD = Schedule(40, 32, "adamw", 1e-3, "cosine", weight_decay=0.01, patience=10)
+_TRANSFORMER_RATE, _UNNORMED_RATE = 1e-5, 3e-5
 
 
 @dataclass(frozen=True)
@@ -60,18 +63,56 @@ class Trainer:
     batch: int | None = None
     rate: float | None = None
 
-    def finetune(self, images: ImageSet, *, paper: bool) -> Trained:
-        """Fit the ``train`` rows of a surveyed and split set, watching its ``val`` rows."""
+    def finetune(self, images: ImageSet, *, paper: bool, freeze: bool = False, best: bool = False) -> Trained:
+        """Fit the ``train`` rows of a surveyed and split set, watching its ``val`` rows.
+
+        With ``freeze`` only the new head is trained. ``best`` makes the paper's schedule keep its best epoch.
+        """
         training, validation = (images.subset(images.column("split") == part) for part in ("train", "val"))
         counts = np.array(list(class_counts(training).values()))
+        if freeze:
+            return self._fit_head(training, validation, counts.mean() / counts)
 
         def build(backbone: Backbone) -> tuple[Classifier, Schedule]:
             if paper:
-                return Classifier(backbone, len(counts)), PAPER
-            rate = _TRANSFORMER_RATE if backbone.is_transformer else _DEFAULT.rate
+                return Classifier(backbone, len(counts)), replace(PAPER, patience=PAPER.epochs if best else None)
+            normed = any(isinstance(layer, torch.nn.BatchNorm2d) for layer in backbone.modules())
+            rate = _DEFAULT.rate if normed else _TRANSFORMER_RATE if backbone.is_transformer else _UNNORMED_RATE
             return Classifier(backbone, len(counts), 1e-3 / rate, counts.mean() / counts), replace(_DEFAULT, rate=rate)
 
         return self._train("finetuned", build, training, validation=validation, rich=not paper)
+
+    def _fit_head(self, training: ImageSet, validation: ImageSet, weights: np.ndarray) -> Trained:
+        embedder, classes, schedule = (
+            Embedder(self.encoder, self.hardware),
+            list(class_counts(training)),
+            self._changed(_HEAD),
+        )
+        sets = []
+        for images in (embedder.embed(own, WHOLE) for own in (training, validation)):
+            order = np.argsort(images.hashes, kind="stable")
+            sets.append(
+                {
+                    "pixels": images.tiles.values[order],
+                    "labels": np.searchsorted(classes, images.column("label")[order]),
+                }
+            )
+        rows = sets[0]["pixels"]
+        task, steps = LinearProbe(rows, len(classes), weights), -(-len(rows) // schedule.batch)
+
+        def epoch(rng: np.random.Generator) -> list[Batch]:
+            return [
+                {k: v[own] for k, v in sets[0].items()} for own in np.array_split(rng.permutation(len(rows)), steps)
+            ]
+
+        with TemporaryDirectory() as folder:
+            feed, device = Feed(steps, epoch, lambda: sets[1:]), choose_device("cpu", "float32")
+            history = train(task, feed, schedule, device, self.seed, Path(folder) / "head")
+        return Trained(self.encoder, _head(task, classes), schedule, pd.DataFrame(history))
+
+    def _changed(self, schedule: Schedule) -> Schedule:
+        changes = {key: value for key in ("epochs", "batch", "rate") if (value := getattr(self, key)) is not None}
+        return replace(schedule, **changes)
 
     def adapt(self, method: str, source: ImageSet, target: ImageSet) -> Trained:
         """Train a deep baseline on the whole source and the unlabelled target. The last epoch is kept."""
@@ -96,8 +137,7 @@ class Trainer:
         backbone = load_backbone(self.encoder)
         torch.manual_seed(self.seed)
         task, schedule = build(backbone)
-        changes = {key: value for key in ("epochs", "batch", "rate") if (value := getattr(self, key)) is not None}
-        schedule = replace(schedule, **changes)
+        schedule = self._changed(schedule)
         sets = training, validation, target
         content = [
             images and sorted(zip(images.hashes, images.column("label").tolist(), strict=True)) for images in sets
@@ -109,26 +149,31 @@ class Trainer:
         pixels = Pixels(training, self.encoder.spec)
         feed: Feed = labelled_feed(pixels, classes, schedule.batch, rich=rich, validation=held_out, target=unlabelled)
         history = train(task, feed, schedule, device, self.seed, self.scratch / f"{job}.checkpoint")
-        arrays = {f"{n}_": torch.column_stack([v.weight, v.bias]).detach().numpy() for n, v in task.layers().items()}
+        head = _head(task, classes)
         backbone, weights = task.exported_backbone(), self.scratch / f"{job}.safetensors"
         save_tensors(weights, backbone.network.state_dict())
-        spec = replace(backbone.spec, name=f"{backbone.spec.name} ({name})", digest=file_hash(weights))
-        head = NetworkHead.from_state(
-            {"params": {}, "classes": classes}, arrays | {"n_features_in_": np.array(backbone.width)}
-        )
+        title = f"{backbone.spec.name.removesuffix(f' ({name})')} ({name})"
+        spec = replace(backbone.spec, name=title, digest=file_hash(weights))
         return Trained(Encoder(spec, weights), head, schedule, pd.DataFrame(history))
 
 
-def split_images(images: ImageSet, seed: int) -> tuple[ImageSet, np.ndarray]:
+def _head(task: Classifier, classes: list[str]) -> NetworkHead:
+    arrays = {f"{n}_": torch.column_stack([v.weight, v.bias]).detach().numpy() for n, v in task.layers().items()}
+    width = {"n_features_in_": np.array(task.backbone.width)}
+    return NetworkHead.from_state({"params": {}, "classes": classes}, arrays | width)
+
+
+def split_images(images: ImageSet, seed: int, *, test: bool = True) -> tuple[ImageSet, np.ndarray]:
     """A surveyed set with a full ``split`` column, and its groups of copies. No case or copy is in two parts."""
     (copies,) = copy_groups(images)
     labels, groups = images.column("label"), independent_groups(images.column("case"), copies)
     # Numbered by content, so that names and order do not change the split.
     groups = pd.Series(images.hashes).groupby(groups).transform("min").to_numpy(dtype=str)
     parts = split_groups(labels, groups, images.column("split"), seed)
+    parts = parts if test else np.where(parts == "test", "train", parts)
     if lacking := sorted(set(labels) - set(labels[parts == "train"])):
         raise InputError(f"{images.origin} leaves no training image of {some(lacking)}. Give more cases of each class.")
-    if not {"val", "test"} <= set(parts):
+    if "val" not in parts or (test and "test" not in parts):
         raise InputError(
             f"{images.origin} has {counted(len(set(groups)), 'independent case')}, too few to hold some out. "
             "Give at least three cases, or distinct images, of each class."

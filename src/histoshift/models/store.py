@@ -32,6 +32,9 @@ def opened_model(run: StrPath, description: str = DESCRIPTION, maker: str = "ada
             f"{run} was written by '{record.get('command')}' and has no such model. Give a run of '{maker}'."
         )
     try:
+        for name, digest in record["outputs"].items():
+            if name.startswith("model/") and _inside(folder, name.removeprefix("model/")) != digest:
+                raise ValueError(f"{name} is not the file that was saved")
         yield folder
     except (
         OSError,
@@ -55,21 +58,23 @@ def load_encoder(folder: Path) -> Encoder | None:
     """The encoder in a model folder. A model fitted on features alone has none."""
     if not (folder / _SPEC).exists():
         return None
-    spec = EncoderSpec(**read_json(folder / _SPEC))
-    if file_hash(folder / _WEIGHTS) != spec.digest:
-        raise ValueError(f"{_WEIGHTS} is not the file that was saved")
-    return Encoder(spec, folder / _WEIGHTS)
+    return Encoder(EncoderSpec(**read_json(folder / _SPEC)), folder / _WEIGHTS)
 
 
 def open_encoder(name: StrPath, stain: str = "none", reference: StrPath | None = None) -> Encoder:
     """What ``--encoder``, ``--stain`` and ``--reference`` mean together. A run's encoder keeps its own stain."""
+    bare = str(name).removesuffix(_NORMALISED)
+    encoder = _of_run(bare) if is_output(Path(bare).expanduser()) else find_encoder(bare)
+    return stained(encoder, "macenko" if bare != str(name) and stain in STAINS else stain, reference)
+
+
+def stained(encoder: Encoder, stain: str, reference: StrPath | None) -> Encoder:
+    """An encoder that normalises its input as ``--stain`` and ``--reference`` ask."""
     if stain not in STAINS:
         raise unknown("stain", stain, STAINS)
-    bare = str(name).removesuffix(_NORMALISED)
-    normalise = stain == "macenko" or bare != str(name)
+    normalise = stain == "macenko"
     if reference is not None and not normalise:
         raise SettingError("--reference is the stain to normalise to. Add --stain macenko.")
-    encoder = _of_run(bare) if is_output(Path(bare).expanduser()) else find_encoder(bare)
     if not normalise or (encoder.spec.stain and reference is None):
         return encoder
     spec = replace(encoder.spec, name=encoder.spec.name + _NORMALISED, stain=reference_stains(reference).to_list())
@@ -104,3 +109,10 @@ def _of_run(run: str) -> Encoder:
     if encoder is None:
         raise RunError(f"{run} was fitted on features and holds no encoder. Give --encoder a name or a folder.")
     return encoder
+
+
+def _inside(folder: Path, name: str) -> str:
+    """The hash of a model's file, which must be a plain file within the run."""
+    if not ((folder / name).resolve().is_relative_to(folder.parent.resolve()) and (folder / name).is_file()):
+        raise ValueError(f"model/{name} is missing, or lies outside the run")
+    return file_hash(folder / name)

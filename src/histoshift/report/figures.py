@@ -120,3 +120,16 @@ def confusion_grid(matrices: dict[str, np.ndarray], classes: Sequence[str]) -> s
                     column, row, count, ha="center", va="center", color="w" if shares[row, column] > 0.5 else "k"
                 )
     return rendered(figure)
+
+
+def roc_curves(truth: np.ndarray, scores: dict[str, np.ndarray]) -> str:
+    """One curve a title. ``truth`` marks the positives."""
+    from sklearn.metrics import roc_curve
+
+    figure, (panel,) = panels(1, 4.6, 4.2)
+    for (title, own), colour, style in zip(scores.items(), COLOURS, ("-", "--"), strict=False):
+        panel.plot(*roc_curve(truth, own)[:2], style, color=colour, label=title)
+    panel.plot([0, 1], [0, 1], ":", color="grey")
+    panel.set(xlabel="false positive rate (1 - specificity)", ylabel="true positive rate (recall)", aspect="equal")
+    panel.legend(frameon=False, loc="lower right")
+    return rendered(figure)

@@ -1,14 +1,16 @@
 """Pictures of outlines and heat maps on their tissue."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import shapely
 
-from histoshift.io.images import encode_image
+from histoshift.io.annotations import read_outlines
 from histoshift.io.qupath import colour_of
 from histoshift.io.shapes import Outline
-from histoshift.io.slides import Slide
-from histoshift.report.page import data_url
+from histoshift.io.slides import Slide, open_slide
+from histoshift.report.page import jpeg
 
 _WHOLE, _DETAIL, _DETAILS = 900, 168, 6
 
@@ -30,7 +32,12 @@ def outline_pictures(slide: Slide, outlines: list[Outline], classes: list[str]) 
             ]
             points = [np.round(16 * (ring - 0.5)).astype(np.int32) for ring in rings]
             cv2.polylines(pixels, points, True, colour_of(classes.index(name)), 2, cv2.LINE_AA, 4)
-    return [data_url(encode_image(pixels, "JPEG"), "jpeg") for pixels, _, _ in views]
+    return [jpeg(pixels) for pixels, _, _ in views]
+
+
+def saved_outline_pictures(image: Path, geojson: Path, classes: list[str]) -> list[str]:
+    with open_slide(image) as slide:
+        return outline_pictures(slide, read_outlines(geojson, slide), classes)
 
 
 def heat_map(slide: Slide, boxes: np.ndarray, heat: np.ndarray) -> np.ndarray:
@@ -42,3 +49,24 @@ def heat_map(slide: Slide, boxes: np.ndarray, heat: np.ndarray) -> np.ndarray:
         colour = (1 - heat[index]) * np.array([0, 114, 178]) + heat[index] * np.array([255, 110, 0])
         tint[int(y) : int(np.ceil(y + height)), int(x) : int(np.ceil(x + width))] = colour
     return cv2.addWeighted(grey, 0.55, tint, 0.45, 0)
+
+
+def filter_strip(maps: np.ndarray) -> str:
+    """Filters' responses side by side, each scaled to its own range."""
+    scaled = ((255 * one / max(one.max(), 1e-12)).astype(np.uint8) for one in maps)
+    return jpeg(
+        np.hstack(
+            [
+                np.pad(cv2.resize(one, (120, 120), interpolation=cv2.INTER_NEAREST), 2, constant_values=255)
+                for one in scaled
+            ]
+        )
+    )
+
+
+def glow(pixels: np.ndarray, heat: np.ndarray) -> str:
+    """An image beside itself in grey, tinted orange where ``heat`` nears 1."""
+    pixels = cv2.resize(pixels, (_DETAIL, _DETAIL), interpolation=cv2.INTER_AREA)
+    weight = 0.7 * cv2.resize(heat, (_DETAIL, _DETAIL))[..., None]
+    tinted = (1 - weight) * cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None] + weight * np.array([255, 110, 0])
+    return jpeg(np.vstack([pixels, tinted.astype(np.uint8)]))

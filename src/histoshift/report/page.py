@@ -1,21 +1,35 @@
 """Render one offline HTML page. Every value is escaped, and pictures are inside the file."""
 
 import base64
+import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from histoshift.errors import ImageError, counted
 from histoshift.io.files import write_bytes
 from histoshift.io.images import encode_image
+from histoshift.io.runs import amend
 from histoshift.io.slides import open_slide
 
 _THUMBNAIL = 168
+_SCORES = b"<!--scores-->"
 
 
 def write_report(folder: Path, template: str, **values: Any) -> None:
     """Write ``folder/report.html``."""
+    write_bytes(folder / "report.html", render(template, **values))
+
+
+def add_to_report(run: Path, template: str, **values: Any) -> bool:
+    """Put scores against true labels into a finished run's report, in place of any earlier ones, if it is writable."""
+    section = _SCORES + render(template, **values) + _SCORES
+    return amend(run, "report.html", lambda page: section.join(page.split(_SCORES)[::2]))
+
+
+def render(template: str, **values: Any) -> bytes:
     environment = Environment(
         loader=PackageLoader("histoshift.report"),
         autoescape=True,
@@ -23,13 +37,20 @@ def write_report(folder: Path, template: str, **values: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": lambda share: f"{share:.1%}", "counted": counted}
-    page = environment.get_template(f"{template}.html").render(**values)
-    write_bytes(folder / "report.html", page.encode("utf-8", "backslashreplace"))
+    environment.filters |= {"percent": lambda share: f"{share:.1%}", "counted": counted, "figure": _figure}
+    return environment.get_template(f"{template}.html").render(**values).encode("utf-8", "backslashreplace")
+
+
+def _figure(number: float) -> str:
+    return "" if math.isnan(number) else f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
 
 def data_url(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def jpeg(pixels: np.ndarray) -> str:
+    return data_url(encode_image(pixels, "JPEG"), "jpeg")
 
 
 def thumbnail(path: Path) -> str:
@@ -39,4 +60,4 @@ def thumbnail(path: Path) -> str:
             pixels = slide.overview(_THUMBNAIL)
     except ImageError:
         return ""
-    return data_url(encode_image(pixels, "JPEG"), "jpeg")
+    return jpeg(pixels)

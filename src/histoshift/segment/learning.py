@@ -18,7 +18,7 @@ from histoshift.io.shapes import paint
 from histoshift.io.slides import Picture
 from histoshift.progress import track
 from histoshift.segment.finding import Finder
-from histoshift.segment.patches import plain_batch, spots, training_batches
+from histoshift.segment.patches import Pool, fixed_spots, plain_batch, training_batches
 from histoshift.segment.scale import Scale
 from histoshift.segment.windows import CLASS, CORE, KNOWN, LEFT_OUT, STATUS, UNSURE, Window
 
@@ -36,6 +36,10 @@ class Recipe:
     patches: int
     side: int
     plain_loss: bool = False
+
+    @property
+    def steps(self) -> int:
+        return -(-self.patches // self.schedule.batch)
 
 
 DEFAULT = Recipe(Schedule(15, 8, "adamw", 1e-3, "cosine", weight_decay=0.01), 640, 160)
@@ -122,10 +126,10 @@ def _fit(
 ) -> History:
     """Before each epoch, plain tissue is searched for the places where the network now finds most falsely."""
     size, margin = recipe.schedule.batch, task.net.margin
-    steps, places = -(-recipe.patches // size), {kind: spots(windows, kind) for kind in ("objects", "tissue")}
+    pool = Pool(windows)
 
     def mistakes(rng: np.random.Generator) -> np.ndarray:
-        tried = rng.permutation(places["tissue"])[: min(_SEARCHED, recipe.patches // 4)]
+        tried = rng.permutation(pool.places["tissue"])[: min(_SEARCHED, recipe.patches // 4)]
         batches = (
             plain_batch(windows, np.array(rows), recipe.side, margin) | {"search": np.ones(1)}
             for rows in batched(tried, size)
@@ -136,15 +140,17 @@ def _fit(
         return tried[np.argsort(scores, kind="stable")[::-1][: len(tried) // 8]]
 
     def epoch(rng: np.random.Generator) -> Iterator[Batch]:
-        return training_batches(windows, places | {"mistakes": mistakes(rng)}, (steps, size, recipe.side), margin, rng)
+        pool.places["mistakes"] = mistakes(rng)
+        return training_batches(lambda own: pool.draw(recipe.side, margin, own), recipe.steps, size, rng)
 
     def validation() -> Iterator[Batch]:
-        rng, count = np.random.default_rng(0), min(_VALIDATED, recipe.patches) // 2
-        chosen = rng.permutation(np.vstack([rng.permutation(spots(held_out, kind))[:count] for kind in places]))
+        chosen = fixed_spots(held_out, min(_VALIDATED, recipe.patches))
         return (plain_batch(held_out, np.array(rows), recipe.side, margin) for rows in batched(chosen, size))
 
     usable = any((window.truth[..., STATUS] != LEFT_OUT).any() for window in held_out)
-    return train(task, Feed(steps, epoch, validation if usable else None), recipe.schedule, device, seed, checkpoint)
+    return train(
+        task, Feed(recipe.steps, epoch, validation if usable else None), recipe.schedule, device, seed, checkpoint
+    )
 
 
 def _dice(found: Tensor, wanted: Tensor) -> Tensor:

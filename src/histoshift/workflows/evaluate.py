@@ -72,9 +72,12 @@ class Evaluation:
 def evaluate(
     run: StrPath, truth: StrPath, *, positive: str | None = None, classes: Renames = None, seed: int = 0
 ) -> "Evaluation | OutlineEvaluation":
-    """Score ``run`` against ``truth``, labels or, for a segmentation, a study. The run is not changed."""
+    """Score ``run`` against ``truth``, labels or, for a segmentation, a study.
+
+    Dice by stage is added to the run's report. Nothing else in the run changes.
+    """
     record = read_run(run)
-    if record["command"] == "segment run":
+    if {"slides.csv", "nuclei.csv"} & set(record.get("outputs", {})):
         from histoshift.workflows.evaluate_outlines import evaluate_outlines
 
         return evaluate_outlines(Path(run).expanduser(), record, truth, classes, seed)

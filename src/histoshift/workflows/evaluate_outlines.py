@@ -1,4 +1,4 @@
-"""``evaluate`` for a run of ``segment run``."""
+"""``evaluate`` for a run that holds outlines."""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from histoshift.errors import InputError, counted, some
+from histoshift.errors import InputError, counted
 from histoshift.io.annotations import OUTLINE_SUFFIXES, read_outlines
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, locate
-from histoshift.io.labels import Renames, fold, parse_renames
-from histoshift.io.shapes import Outline
+from histoshift.io.labels import Renames, parse_renames
 from histoshift.io.sheets import read_sheet
 from histoshift.io.slides import Slide
-from histoshift.io.studies import UNNAMED, load_study, named_classes, read_study
+from histoshift.io.studies import as_model_classes, load_study, read_study
 from histoshift.metrics.classification import Score
 from histoshift.metrics.groups import group_codes
 from histoshift.metrics.segmentation import overlap_counts, segmentation_scores
+from histoshift.report.page import add_to_report
+from histoshift.report.stages import dice_by_stage
+from histoshift.workflows.trends import staged
 from histoshift.workflows.truth import match_truth
 
 
@@ -29,6 +31,7 @@ class OutlineEvaluation:
     n: int
     metrics: dict[str, Score]
     objects: dict[str, int]
+    stages: list[dict[str, Any]]
     notes: list[str]
     positive: None = None
     confusion: None = None
@@ -42,6 +45,12 @@ class OutlineEvaluation:
             value, low, high = ("n/a" if number is None else f"{number:.3f}" for number in score.values())
             title = name.replace("_", " ").replace("dice", "Dice")
             lines.append(f"{title:21}{value:>6}" + (f"   {low} to {high}" if low != "n/a" else ""))
+        if self.stages:
+            rows = [{k: v["value"] if isinstance(v, dict) else v for k, v in one.items()} for one in self.stages]
+            shown = pd.DataFrame(rows).filter(
+                ["disease", "stage", "cases", "dice", "dice_before", "all_foreground_dice"]
+            )
+            lines += ["", shown.loc[:, shown.astype(bool).any()].to_string(index=False, float_format="%.3f")]
         counts = ", ".join(f"{count} {name}" for name, count in self.objects.items())
         return "\n".join([*lines, "", f"Objects, matched at an IoU over 0.5: {counts}.", *self.notes])
 
@@ -50,12 +59,18 @@ def evaluate_outlines(
     folder: Path, record: dict[str, Any], truth: StrPath, classes: Renames, seed: int
 ) -> OutlineEvaluation:
     """``truth`` is a study or, for a run of one image, its annotation file."""
-    table, root = read_sheet(folder / "slides.csv"), Path(record["inputs"]["target"]["root"])
+    table = read_sheet(folder / ("nuclei.csv" if record["command"] == "nuclei" else "slides.csv"))
+    root = Path(record["inputs"]["target"]["root"])
     study = _study(Path(truth).expanduser(), table, root)
     study = study.skip(
         {int(row): "no mask" for row in np.flatnonzero(study.column("mask") == "") if any(study.column("mask"))}
     )
     found, notes = match_truth(table["image"].tolist(), root, study)
+    if "outlined" in table and (learnt := (table["outlined"] != "").to_numpy() & (found >= 0)).any():
+        if (found[~learnt] < 0).all():
+            raise InputError(f"The model learnt from every mask in {truth}. Score on other images.")
+        notes.append(f"Left out {counted(int(learnt.sum()), 'image')} whose masks the model learnt from.")
+        found[learnt] = -1
     table = table[found >= 0].iloc[np.argsort(found[found >= 0])]
     study = replace(study.subset(np.isin(np.arange(len(study)), found)), skipped=[])
     # The run's own images are opened, since a truth sheet may have been moved without them.
@@ -66,32 +81,41 @@ def evaluate_outlines(
     study, loaded = load_study(replace(study, table=study.table.assign(image=list(map(str, paths)))), None)
     if study.skipped:
         raise InputError(f"{study.skipped[0][0]}: {study.skipped[0][1]}.")
-    present = {fold(name) for one in loaded for name, _ in one.objects}
-    renames = {old: new for old, new in record["renames"].items() if old in present} | parse_renames(classes)
-    loaded = named_classes(loaded, renames)
-    ours, theirs = {fold(n): n for n in record["classes"]}, {name for one in loaded for name, _ in one.objects}
-    if len(ours) == len(theirs) == 1 and UNNAMED in (*ours.values(), *theirs):
-        ours = {fold(name): record["classes"][0] for name in theirs}
-    if strangers := sorted(name for name in theirs if fold(name) not in ours):
-        raise InputError(
-            f"{truth} has outlines of {some(strangers)}, but the model's classes are: {some(record['classes'])}. "
-            "Map them with --classes old=new, or old=background."
+    loaded = as_model_classes(loaded, record["classes"], record["renames"], parse_renames(classes), study.origin)
+
+    def counted_against(column: str) -> np.ndarray:
+        frames = (Slide(one.width, one.height, [1], None, False) for one in loaded)
+        predicted = (read_outlines(folder / file, frame) for file, frame in zip(table[column], frames, strict=True))
+        return np.array(
+            [overlap_counts(own, one.objects, one.region) for own, one in zip(predicted, loaded, strict=True)]
         )
-    counts = []
-    for one, file in zip(loaded, table["geojson"], strict=True):
-        predicted = read_outlines(folder / file, Slide(one.width, one.height, [1], None, False))
-        counts.append(
-            overlap_counts(predicted, [Outline(ours[fold(n)], shape) for n, shape in one.objects], one.region)
+
+    counts = counted_against("geojson")
+    before = counted_against("geojson_before") if "geojson_before" in table else None
+    for name in ("stage", "disease", "case"):
+        if any(study.column(name)):
+            table = table.assign(**{name: study.column(name)})
+    cases = table["case"].to_numpy(dtype=str) if "case" in table else np.full(len(table), "")
+
+    def scores(rows: np.ndarray) -> dict[str, Score]:
+        return segmentation_scores(
+            counts[rows], group_codes(cases[rows]), seed, None if before is None else before[rows]
         )
-    matched, called, wanted = np.sum(counts, axis=0)[4:].astype(int).tolist()
+
+    matched, called, wanted = counts.sum(axis=0)[4:].astype(int).tolist()
     if partial := sum(not one.complete for one in loaded):
         notes.append(
             f"{counted(partial, 'image')} had no 'Annotated' region, so unmarked objects anywhere count as false."
         )
-    scores = segmentation_scores(np.array(counts), group_codes(study.column("case")), seed)
-    return OutlineEvaluation(
-        len(loaded), scores, {"matched": matched, "missed": wanted - matched, "false": called - matched}, notes
-    )
+    stages = []
+    if "stage" in table and any(table["stage"]):
+        keys = staged(table.reset_index(drop=True), record["stage_order"])
+        for (disease, stage), own in keys.groupby(["disease", "stage"], observed=True):
+            stages.append({"disease": disease, "stage": stage, "cases": own["case"].nunique()} | scores(own.index))
+        if add_to_report(folder, "dice", rows=stages, picture=dice_by_stage(stages, keys["stage"].dtype)):
+            notes.append(f"Dice by stage is now in {folder / 'report.html'}.")
+    objects = {"matched": matched, "missed": wanted - matched, "false": called - matched}
+    return OutlineEvaluation(len(loaded), scores(np.arange(len(counts))), objects, stages, notes)
 
 
 def _study(truth: Path, table: pd.DataFrame, root: Path) -> ImageSet:

@@ -1,31 +1,44 @@
-"""``finetune``: train a pretrained network on labelled images."""
+"""``finetune``: train a pretrained network on labelled images, in one stage or stepwise."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from histoshift.catalog import DEFAULT_ARCHITECTURE, PAPER_ENCODER, is_paper
-from histoshift.errors import counted
+from histoshift.deep.alexnet import as_safetensors
+from histoshift.deep.backbone import load_backbone
+from histoshift.deep.looks import activation_map, filter_responses
+from histoshift.deep.weights import from_file
+from histoshift.errors import InputError, SettingError, counted
 from histoshift.io.files import StrPath
-from histoshift.io.inputs import class_counts, read_labelled
+from histoshift.io.inputs import ImageSet, class_counts, read_labelled, with_cases, with_test_rows
 from histoshift.io.labels import Renames, parse_renames, positive_class, scored_class
-from histoshift.io.runs import new_run
+from histoshift.io.runs import Run, new_run
 from histoshift.io.sheets import write_table
-from histoshift.metrics.classification import classification_scores, confusion_matrix
+from histoshift.metrics.classification import auc_gain, classification_scores, confusion_matrix
 from histoshift.metrics.groups import independent_groups
 from histoshift.models.embedding import Embedder, Hardware, survey_images
-from histoshift.models.networks import Trainer, split_images
+from histoshift.models.feeds import Pixels
+from histoshift.models.networks import Trained, Trainer, split_images
 from histoshift.models.predictor import Predictor
 from histoshift.models.screen import Screen
-from histoshift.models.store import open_encoder
+from histoshift.models.store import open_encoder, stained
 from histoshift.models.tiles import WHOLE
-from histoshift.report.figures import confusion_grid
-from histoshift.report.page import write_report
+from histoshift.report.figures import confusion_grid, roc_curves
+from histoshift.report.overlays import filter_strip, glow
+from histoshift.report.page import jpeg, write_report
 from histoshift.workflows.common import Result, finished, input_paths, listed, plain_settings, record_inputs
 from histoshift.workflows.predictions import record_model, record_training, write_duplicates
+from histoshift.workflows.stepwise import prepare, read_chain, seen_by, train_steps
 
 log = logging.getLogger(__name__)
+
+_MAPS = 6
 
 
 def finetune(
@@ -33,6 +46,15 @@ def finetune(
     out: StrPath,
     *,
     arch: StrPath | None = None,
+    weights: StrPath | None = None,
+    via: StrPath | Sequence[StrPath] | None = None,
+    via_nuclei: StrPath | None = None,
+    via_epochs: int | None = None,
+    mpp: float | None = None,
+    test: StrPath | None = None,
+    case_pattern: str | None = None,
+    baseline: bool = False,
+    freeze: bool = False,
     preset: str | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -47,43 +69,139 @@ def finetune(
     cache: bool = True,
     overwrite: bool = False,
 ) -> Result:
-    """Train on ``data`` and score on held-out cases. The run folder serves ``predict`` and ``--encoder``.
+    """Train on each of ``via``, on ``via_nuclei`` and then on ``data``, and score on held-out cases.
 
-    The result's ``table`` is ``predictions.csv``, for the test images. After an interruption, call it again.
+    The run folder serves ``predict`` and ``--encoder``. The result's ``table`` is ``predictions.csv``, for the test
+    images. After an interruption, call it again.
     """
     settings = plain_settings(locals())
-    paper, images, hardware = is_paper(preset), read_labelled(data, classes), Hardware(device, precision, cache)
+    paper, hardware = is_paper(preset), Hardware(device, precision, cache)
+    images = with_cases(read_labelled(data, classes), case_pattern)
+    if test is not None:
+        images = with_test_rows(images, with_cases(read_labelled(test, classes, strict=False), case_pattern))
+    chain = read_chain([via] if isinstance(via, str | Path) else list(via or []), via_nuclei)
+    if baseline and not chain:
+        raise SettingError("--baseline compares one stage with several. Add --via or --via-nuclei.")
     log.info("Classes: %s.", listed(class_counts(images)))
-    positive = positive_class(list(class_counts(images)), positive)
-    with new_run(out, "finetune", settings, input_paths(images, also=[arch, reference]), overwrite=overwrite) as run:
-        start = open_encoder(arch or (PAPER_ENCODER if paper else DEFAULT_ARCHITECTURE), stain, reference)
+    positive, name = (
+        positive_class(list(class_counts(images)), positive),
+        arch or (PAPER_ENCODER if paper else DEFAULT_ARCHITECTURE),
+    )
+    inputs = input_paths(images, *(step.images for step in chain), also=[arch, weights, reference, test])
+    with new_run(out, "finetune", settings, inputs, overwrite=overwrite) as run:
+        if weights is None:
+            start = open_encoder(name, stain, reference)
+        else:
+            converted = as_safetensors(Path(weights).expanduser(), run.scratch / "start.safetensors")
+            start = stained(from_file(str(name), converted), stain, reference)
         images, copies = split_images(survey_images(images), seed)
-        trained = Trainer(start, hardware, run.scratch, seed, epochs, batch_size, lr).finetune(images, paper=paper)
-        images = Embedder(trained.encoder, hardware).embed(images, WHOLE)
-        record_inputs(run, target=images)
+        images = _unseen(images, seen_by(arch))
+        held_out = images.subset(np.isin(images.column("split"), ("val", "test")))
+        steps = [prepare(run, number, step, held_out, mpp, seed) for number, step in enumerate(chain, 1)]
+        trainer = Trainer(start, hardware, run.scratch, seed, epochs, batch_size, lr)
+        encoder = train_steps(run, steps, replace(trainer, epochs=via_epochs or epochs), paper, seen_by(arch))
+        models = {
+            "this model": replace(trainer, encoder=encoder).finetune(
+                images, paper=paper, freeze=freeze, best=bool(chain)
+            )
+        }
+        if baseline:
+            log.info("One stage, for comparison.")
+            models["one stage"] = trainer.finetune(images, paper=paper, freeze=freeze, best=True)
+        trained = models["this model"]
+        record_inputs(run, target=images, **{f"step {number}": step.source for number, step in enumerate(steps, 1)})
         write_duplicates(run, [copies], target=images)
-        figures = record_training(run, trained, images)
-        parts, groups = images.column("split"), independent_groups(images.column("case"), copies)
-        seen, test = images.subset(parts != "test").tiles, images.subset(parts == "test")
-        screen = Screen.fit(seen, seen, groups[parts != "test"][seen.owner])
-        predictor = Predictor(
-            "finetune", trained.head, None, screen, positive, seen.encoder, seen.identity, trained.encoder
-        )
+        figures: dict[str, Any] = record_training(run, trained, images)
+        groups = independent_groups(images.column("case"), copies)
+        predictor, tested = _predictor(trained, images, groups, positive, hardware)
         predictor.save(run.stage)
         record_model(run, predictor)
-        run.record["renames"] = parse_renames(classes)
-        table = predictor.predict(replace(test, table=test.table.drop(columns="label")))
+        run.record |= {"renames": parse_renames(classes), "steps": [step.record for step in steps]}
+        table = predictor.predict(replace(tested, table=tested.table.drop(columns="label")))
         write_table(run.stage / "predictions.csv", table)
-        names = predictor.classes
-        scored = run.record["positive"] = scored_class(names, positive)
-        truth, called = (np.searchsorted(names, labels) for labels in (test.column("label"), table["label"]))
-        probabilities, index = table[[f"p_{n}" for n in names]].to_numpy(), names.index(scored) if scored else None
-        held = np.unique(groups[parts == "test"], return_inverse=True)[1]
-        run.record["test"] = classification_scores(truth, called, probabilities, index, held, seed)
-        figures["confusion"] = confusion_grid({"Test images": confusion_matrix(truth, called, len(names))}, names)
-        has_cases = any(images.column("case"))
-        write_report(run.stage, "finetune", run=run.record, has_cases=has_cases, **figures)
-        value, low, high = run.record["test"]["accuracy"].values()
-        lines = [f"Accuracy on {counted(len(test), 'test image')}: {value:.1%} (95% interval {low:.1%} to {high:.1%})."]
-        lines += [] if has_cases else ["No cases were given, so this may be inflated by images of one patient."]
-        return finished(run, table, *lines)
+        figures |= _score(run, models, tested, groups[images.column("split") == "test"], hardware, seed)
+        figures |= _looks(trained, tested, table)
+        has_cases = bool(all(images.column("case")))
+        write_report(run.stage, "finetune", run=run.record, has_cases=has_cases, steps=steps, **figures)
+        return finished(run, table, *_answer(run.record, len(tested), has_cases))
+
+
+def _unseen(images: ImageSet, seen: list[str]) -> ImageSet:
+    """Leave out the held-out images that the starting weights were trained on."""
+    parts = images.column("split")
+    parts[np.isin(images.hashes, seen) & (parts != "train")] = ""
+    if not {"val", "test"} <= set(parts):
+        raise InputError(
+            f"The weights given as --arch were trained on the held-out images of {images.origin}. Give others."
+        )
+    return replace(images, table=images.table.assign(split=parts))
+
+
+def _predictor(
+    trained: Trained, images: ImageSet, groups: np.ndarray, positive: str | None, hardware: Hardware
+) -> tuple[Predictor, ImageSet]:
+    """The whole model, and the embedded test images."""
+    images, held = Embedder(trained.encoder, hardware).embed(images, WHOLE), images.column("split") == "test"
+    seen = images.subset(~held).tiles
+    screen = Screen.fit(seen, seen, groups[~held][seen.owner])
+    return Predictor(
+        "finetune", trained.head, None, screen, positive, seen.encoder, seen.identity, trained.encoder
+    ), images.subset(held)
+
+
+def _score(
+    run: Run, models: dict[str, Trained], test: ImageSet, groups: np.ndarray, hardware: Hardware, seed: int
+) -> dict[str, str]:
+    """Record the test scores of the model and of any baseline. Return their pictures."""
+    names, groups = run.record["classes"], np.unique(groups, return_inverse=True)[1]
+    scored = run.record["positive"] = scored_class(names, run.record["positive"])
+    truth, index = np.searchsorted(names, test.column("label")), names.index(scored) if scored else None
+    chances = {
+        title: one.head.predict_proba(
+            Embedder(one.encoder, hardware).embed(test, WHOLE).tiles.values
+            if title != "this model"
+            else test.tiles.values
+        )
+        for title, one in models.items()
+    }
+    for key, own in zip(("test", "baseline"), chances.values(), strict=False):
+        run.record[key] = classification_scores(truth, own.argmax(axis=1), own, index, groups, seed)
+    if len(chances) > 1:
+        run.record["auc_gain"] = auc_gain(truth, chances["this model"], chances["one stage"], index, groups, seed)
+    columns = list(range(len(names))) if index is None else [index]
+    positives = (truth[:, None] == columns).ravel()
+    curves = {title: own[:, columns].ravel() for title, own in chances.items()}
+    matrices = {title: confusion_matrix(truth, own.argmax(axis=1), len(names)) for title, own in chances.items()}
+    return {
+        "confusion": confusion_grid(matrices, names),
+        "roc": roc_curves(positives, curves) if 0 < positives.mean() < 1 else "",
+    }
+
+
+def _looks(trained: Trained, test: ImageSet, table: pd.DataFrame) -> dict[str, Any]:
+    """Filter responses to one test image, and activation maps of a few of each class."""
+    rows = table.groupby(test.column("label")).head(max(1, _MAPS // len(trained.head.classes_))).index[: 2 * _MAPS]
+    backbone, weights, maps = load_backbone(trained.encoder), trained.head.head_[:, :-1], []  # type: ignore[attr-defined]
+    for row in rows:
+        pixels, called = Pixels(test.subset(table.index == row), backbone.spec)[0], table["label"][row]
+        direction = weights[trained.head.classes_ == called][0] - weights.mean(axis=0)
+        maps.append(
+            (
+                f"Called {called}; truly {test.table['label'][row]}",
+                glow(pixels, activation_map(backbone, direction, pixels)),
+            )
+        )
+    responses = [(name, filter_strip(own)) for name, own in filter_responses(backbone, pixels).items()]
+    return {"maps": maps, "responses": responses, "responded_to": jpeg(pixels)}
+
+
+def _answer(record: dict[str, Any], count: int, has_cases: bool) -> list[str]:
+    lines = [] if has_cases else ["Cases were not given, so the scores may be inflated by images of one patient."]
+    value, low, high = record["test"]["accuracy"].values()
+    lines.append(f"Accuracy on {counted(count, 'test image')}: {value:.1%} (95% interval {low:.1%} to {high:.1%}).")
+    if record.get("auc_gain", {}).get("value") is not None:
+        value, low, high = record["auc_gain"].values()
+        lines.append(
+            f"AUC {record['test']['auc']['value']:.3f}: {value:+.3f} ({low:+.3f} to {high:+.3f}) on one stage."
+        )
+    return lines

@@ -6,25 +6,22 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
-import shapely
 import torch
-from shapely.geometry.base import BaseGeometry
 
 from histoshift.catalog import DEFAULT_ARCHITECTURE, is_paper
 from histoshift.deep.unet import OriginalUNet, UNet
 from histoshift.device import choose_device
 from histoshift.errors import InputError, SettingError, counted
-from histoshift.histology.copies import components, fingerprint, matching_pairs
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.files import StrPath, data_hash, file_hash
 from histoshift.io.inputs import ImageSet, locate
-from histoshift.io.labels import Renames, fold, parse_renames
+from histoshift.io.labels import Renames, parse_renames
 from histoshift.io.runs import Run, new_run
 from histoshift.io.shapes import Outline
 from histoshift.io.sheets import write_table
 from histoshift.io.slides import open_slide
-from histoshift.io.studies import Annotated, load_study, named_classes, read_study, stage_order
-from histoshift.metrics.groups import independent_groups
+from histoshift.io.staging import Order, stage_ranks
+from histoshift.io.studies import Annotated, load_study, named_classes, read_study
 from histoshift.metrics.segmentation import overlap_counts, segmentation_scores
 from histoshift.models.embedding import hash_images
 from histoshift.models.segmenter import Segmenter
@@ -36,14 +33,12 @@ from histoshift.segment.finding import Finder
 from histoshift.segment.scale import Scale
 from histoshift.segment.windows import cut_windows
 from histoshift.workflows.common import Result, finished, input_paths, listed, plain_settings, record_inputs
-from histoshift.workflows.segment_run import MOST_OVERLAYS, write_segment_report
+from histoshift.workflows.held_out import Part, hold_out
+from histoshift.workflows.outlines import MOST_OVERLAYS, write_segment_report
 from histoshift.workflows.sites import without_test_rows
 
 log = logging.getLogger(__name__)
 
-Part = tuple[Annotated, BaseGeometry]
-_HELD_OUT = 0.15
-_LEAST_FOR_A_BLOCK = 10
 _MOST_CLASSES = 32
 
 
@@ -56,6 +51,7 @@ def segment_train(
     mpp: float | None = None,
     working_mpp: float | None = None,
     complete: bool = False,
+    stages: Order = None,
     all_stages: bool = False,
     classes: Renames = None,
     epochs: int | None = None,
@@ -73,14 +69,14 @@ def segment_train(
     schedule = replace(recipe.schedule, epochs=recipe.schedule.epochs if epochs is None else epochs)
     recipe = replace(recipe, schedule=schedule, patches=patches or recipe.patches)
     with new_run(out, "segment train", settings, input_paths(images, also=[encoder]), overwrite=overwrite) as run:
-        images, notes = (images, []) if all_stages else _lowest_stage(images)
+        images, notes = (images, []) if all_stages else _lowest_stage(images, stages)
         images, loaded = load_study(hash_images(images), mpp, complete)
         loaded = named_classes(loaded, parse_renames(classes))
         names = _class_names(loaded, images)
         scale, machine = Scale.choose(loaded, working_mpp), choose_device(device, precision)
         notes += _describe(scale, loaded)
         log.info("%s", "\n".join(notes))
-        training, validation = _split(images, loaded, seed)
+        training, validation = hold_out(images, loaded, seed)
         record_inputs(run, study=images)
         start = None if is_paper(preset) else open_encoder(encoder)
         torch.manual_seed(seed)
@@ -93,8 +89,8 @@ def segment_train(
         rows = learning.train_segmenter(
             net, windows, held_out, scale, recipe, machine, seed, run.scratch / f"{job}.checkpoint"
         )
-        model, history = Segmenter(net, names, scale, start.spec if start else None), pd.DataFrame(rows)
-        model.save(run.stage)
+        model, history = Segmenter(run.stage / "model", names, scale, start.spec if start else None), pd.DataFrame(rows)
+        model.save(0, net)
         write_table(run.stage / "history.csv", history)
         run.record |= {"schedule": asdict(schedule), "renames": parse_renames(classes)}
         answer, overlays = _validate(run, model, Finder(net, scale, machine), validation)
@@ -108,17 +104,12 @@ def segment_train(
         return finished(run, history, *answer, *notes)
 
 
-def _lowest_stage(images: ImageSet) -> tuple[ImageSet, list[str]]:
-    stages = images.column("stage")
-    if not any(stages):
+def _lowest_stage(images: ImageSet, order: Order) -> tuple[ImageSet, list[str]]:
+    if not any(images.column("stage")):
         return images, []
-    if not all(stages):
-        raise InputError(f"{images.origin}: {images.column('image')[stages == ''][0]} has no stage. Fill it in.")
-    lowest = min(set(stages.tolist()), key=stage_order)
-    if stage_order(lowest) == [np.inf] and len(set(map(fold, stages))) > 1:
-        raise InputError(f"{images.origin}: cannot tell the order of the stages. Number them, as in '1 early'.")
-    note = f"Only the masks of the lowest stage, '{lowest}', were read. --all-stages trains on all."
-    return images.subset(np.array([stage_order(stage) == stage_order(lowest) for stage in stages])), [note]
+    lowest = images.subset(stage_ranks(images, order) == 0)
+    note = f"Only the masks of the lowest stage, '{lowest.column('stage')[0]}', were read. --all-stages trains on all."
+    return lowest, [note]
 
 
 def _class_names(loaded: list[Annotated], images: ImageSet) -> list[str]:
@@ -137,43 +128,6 @@ def _describe(scale: Scale, loaded: list[Annotated]) -> list[str]:
     if partial := sum(not one.complete for one in loaded):
         notes.append(f"Outlines on {counted(partial, 'image')} count as partial: unmarked objects are not background.")
     return notes
-
-
-def _split(images: ImageSet, loaded: list[Annotated], seed: int) -> tuple[list[Part], list[Part]]:
-    """Validate on the rows marked so, else on some cases, else on a block at one end of each of one case's images."""
-    held = images.column("split") == "val"
-    if not held.any() and len(loaded) > 1:
-        cases = independent_groups(images.column("case"), _copies(loaded))
-        marked = np.unique(cases[[bool(one.objects) for one in loaded]])
-        if len(marked) > 1:
-            count = max(1, round(_HELD_OUT * len(marked)))
-            held = np.isin(cases, np.random.default_rng(seed).permutation(marked)[:count])
-    if held.any():
-        parts = [
-            [(one, one.region) for one, own in zip(loaded, held, strict=True) if own == side] for side in (False, True)
-        ]
-        if not any(one.objects for one, _ in parts[0]):
-            raise InputError(f"{images.origin} has no foreground outside its 'val' rows. Mark some as 'train'.")
-        return parts[0], parts[1]
-    training, validation = [], []
-    for one in loaded:
-        block, axis = shapely.Polygon(), int(one.height > one.width)
-        places = [shape.centroid.coords[0][axis] for _, shape in one.objects if shape.intersects(one.region)]
-        if len(places) >= _LEAST_FOR_A_BLOCK:
-            edge = np.quantile(places, _HELD_OUT)
-            block = shapely.box(0, 0, *((one.width, edge) if axis else (edge, one.height)))
-            validation.append((one, one.region & block))
-        training.append((one, one.region - block))
-    return training, validation
-
-
-def _copies(loaded: list[Annotated]) -> np.ndarray:
-    """A number for each image, shared by turned or mirrored copies."""
-    prints = []
-    for one in loaded:
-        with open_slide(one.path) as slide:
-            prints.append(fingerprint(slide.overview(512)))
-    return components(len(prints), matching_pairs(*(np.stack([p[k] for p in prints]) for k in ("rings", "colours"))))
 
 
 def _validate(run: Run, model: Segmenter, finder: Finder, parts: list[Part]) -> tuple[list[str], list]:

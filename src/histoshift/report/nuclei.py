@@ -1,0 +1,36 @@
+"""Pictures of how nuclei were found and clustered."""
+
+import cv2
+import numpy as np
+import pandas as pd
+
+from histoshift.histology.nuclei import Steps, contours
+from histoshift.io.qupath import colour_of
+from histoshift.report.figures import COLOURS, panels, rendered, sample_rows
+from histoshift.report.page import jpeg
+
+_SIDE = 336
+
+
+def step_pictures(pixels: np.ndarray, steps: Steps) -> list[tuple[str, str]]:
+    """The paper's Figure 3, carried on to the outlines."""
+    colours = np.random.default_rng(0).integers(70, 256, (steps.labels.max() + 1, 3), np.uint8)
+    colours[0] = 0
+    zoom = _SIDE / max(pixels.shape[:2])
+    views = [pixels, steps.haematoxylin, 255 * steps.dark, colours[steps.labels], pixels]
+    views = [cv2.resize(view, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_LINEAR) for view in views]
+    rings = [np.round(ring * zoom).astype(np.int32) for ring in contours(steps.labels)]
+    cv2.polylines(views[-1], rings, True, colour_of(1), 1, cv2.LINE_AA)
+    titles = "The image", "Haematoxylin", "Threshold", "Watershed", "Outlines"
+    return list(zip(titles, map(jpeg, views), strict=True))
+
+
+def cluster_scatter(table: pd.DataFrame) -> str:
+    """Each patch's nuclei, by their number and their area, coloured by its ``label``."""
+    figure, (panel,) = panels(1, 5.6, 4)
+    groups = table.iloc[sample_rows(len(table))].groupby("label")
+    for (name, own), colour, marker in zip(groups, COLOURS, "o^x", strict=False):
+        panel.scatter(own["per_mm2"], 100 * own["share"], s=12, color=colour, marker=marker, alpha=0.6, label=name)
+    panel.set(xlabel="nuclei a mm²", ylabel="area of nuclei, %")
+    panel.legend(frameon=False)
+    return rendered(figure)

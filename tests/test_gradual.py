@@ -1,0 +1,196 @@
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+import torch
+from PIL import Image
+
+import histoshift
+from histoshift.deep.training import Schedule
+from histoshift.device import Device
+from histoshift.errors import InputError
+from histoshift.io.inputs import ImageSet
+from histoshift.io.shapes import paint
+from histoshift.io.staging import stage_ranks
+from histoshift.models.segmenter import Member, Segmenter
+from histoshift.segment import gap, guard
+from histoshift.segment.control import CirclePrior, accepted, patch_cost, source_prior
+from histoshift.segment.sampling import Sample
+from histoshift.segment.steps import STEPS
+from tests.helpers import annotate, discs, error_of, field, read_table
+
+QUICK = {"patches": 8, "rounds": 2, "mpp": 0.5}
+
+
+def sheet(**columns):
+    rows = len(next(iter(columns.values())))
+    return ImageSet("study.csv", None, pd.DataFrame({"image": list(map(str, range(rows)))} | columns))
+
+
+@pytest.fixture(scope="module")
+def staged(tmp_path_factory):
+    """A synthetic disease that pales the tissue, with one control."""
+    folder, rows = tmp_path_factory.mktemp("staged"), []
+    kinds = [("day 0", "", 0)] * 3 + [("Day 14", "UUO", 0.3), ("day 3", "uuo", 0.15)] * 2 + [("day 3", "sham", 0)]
+    for seed, (stage, disease, pale) in enumerate(kinds):
+        pixels = field(discs(seed), seed=seed) * (1 - pale) + 230 * pale
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{seed}.png")
+        annotate(folder / f"{seed}.geojson", [("Glomerulus", shape) for shape in discs(seed)])
+        rows.append((f"{seed}.png", f"{seed}.geojson", stage, disease, f"mouse {seed}"))
+    pd.DataFrame(rows, columns=["image", "mask", "stage", "disease", "case"]).to_csv(folder / "s.csv", index=False)
+    return folder / "s.csv"
+
+
+@pytest.fixture(scope="module")
+def adapted(staged, segmenter, tmp_path_factory):
+    return histoshift.segment_adapt(segmenter, staged, tmp_path_factory.mktemp("adapted"), **QUICK)
+
+
+def weights(result):
+    return {name: digest for name, digest in result.record["outputs"].items() if name.startswith("model/")}
+
+
+def test_the_cost_equals_the_papers_sums_over_pixels():
+    before, now, circles = np.zeros((3, 400, 400), np.uint8)
+    shapes = [shapely.box(40, 40, 160, 100), shapely.Point(280, 280).buffer(60)]
+    paint(now, shapes, 1, (0, 0), 1)
+    paint(before, shapes, 1, (9, 4), 1)
+    for contour in cv2.findContours(now, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]:
+        centre, radius = cv2.minEnclosingCircle(contour)
+        cv2.circle(circles, tuple(map(round, centre)), round(radius + 0.5), 1, -1)
+    literal = (np.abs(before.astype(int) - now).sum() + (circles.astype(int) - now).sum()) / now.sum()
+    assert patch_cost(before, now, CirclePrior()) == pytest.approx(literal, abs=0.02)
+
+
+def test_empty_masks_and_cut_objects():
+    empty, cut = np.zeros((2, 64, 64), np.uint8)
+    cut[:3] = 1
+    assert [patch_cost(a, b, CirclePrior()) for a, b in ((empty, empty), (cut, empty), (cut, cut))] == [0, np.inf, 0]
+    passed = accepted(np.r_[np.zeros(18), 2, 2], np.arange(20) < 10, 1, np.random.default_rng(0))
+    assert (passed[:10].sum(), passed[10:].sum()) == (5, 8)
+
+
+def test_the_sources_prior_does_not_judge_glands_as_circles():
+    glands = [shapely.box(0, 0, 10, length) for length in range(30, 60)]
+    assert CirclePrior()(glands[:5]) > 1 and source_prior(glands)(glands[:5]) == 0
+    assert source_prior(discs(0))(glands[:5]) > 1
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "expected"), [(0.5, [0.5, 0.8]), (0.8, [0.2, 0.4, 0.6, 0.8]), (1, [0.16, 0.32, 0.48, 0.64, 0.8])]
+)
+def test_a_larger_gap_takes_more_rounds(accuracy, expected):
+    assert gap.target_portions(0.2, 1 - accuracy, 5) == pytest.approx(expected)
+
+
+def test_the_discriminator_sees_a_change_of_stage_but_not_of_case(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def sample(level):
+        pixels = [(level + rng.normal(0, 20, (64, 64, 3))).clip(0, 255).astype(np.uint8) for _ in range(40)]
+        return Sample(pixels, np.arange(40) // 4)
+
+    def accuracy(level):
+        schedule, device = Schedule(4, 8, "adam", 5e-4), Device("cpu", "float32")
+        return gap.discriminator_accuracy(sample(200), sample(level), schedule, device, 0, tmp_path / str(level))
+
+    assert accuracy(200) < 0.8 < accuracy(120)
+    marked = Sample([np.full((1, 1), case) for case in np.arange(40) // 4], np.arange(40) // 4)
+    learnt, scored = (set(np.ravel(side)) for side in gap._divided(marked, rng))
+    assert learnt and scored and not learnt & scored
+
+
+@pytest.mark.parametrize(
+    ("now", "word"),
+    [((0.8, 0.1, 50), "Dice"), ((0.9, 0.04, 50), "halved"), ((0.9, 0.3, 50), "doubled"), ((0.9, 0.1, 400), "number")],
+)
+def test_signs_of_collapse(now, word):
+    before = guard.Signs(0.9, 0.1, 50)
+    assert word in guard.alarm(guard.Signs(*now), before, before, 0.9)
+    assert not guard.alarm(guard.Signs(0.88, 0.13, 60), before, before, 0.9)
+
+
+def test_stages_are_ordered_as_people_write_them():
+    assert stage_ranks(sheet(stage=["Day 14", "day 3", "healthy", "week 1", "d7"])).tolist() == [3, 1, 0, 2, 2]
+    words = sheet(stage=["severe", "normal", "Mild"])
+    assert stage_ranks(words, "normal, mild, severe").tolist() == [2, 0, 1]
+    for unclear in (words, sheet(stage=["1", "2a", "2b"])):
+        with pytest.raises(InputError, match="--stages"):
+            stage_ranks(unclear)
+
+
+def test_models_are_picked_by_disease_and_stage():
+    members = [Member("", "day 0"), Member("IR", "day 3"), Member("UUO", "day 3"), Member("UUO", "day 7")]
+    model = Segmenter(None, [], None, None, members)
+    staged = sheet(disease=["uuo", "UUO", "IR", "Sham", "", "IR"], stage=["Day 3", "day 9", "3", "day 7", "day 3", "0"])
+    assert model.choose(staged) == [2, 3, 1, 0, 0, 0]
+    with pytest.raises(InputError, match="IR, UUO"):
+        model.choose(sheet(stage=["day 3"]))
+    assert Segmenter(None, [], None, None, members[:1] + members[2:]).choose(sheet(case=["a"])) == [2]
+
+
+def test_adapt_run_and_evaluate(adapted, staged, tmp_path):
+    used = adapted.table["model"].str.lower().tolist()
+    assert used == ["source"] * 3 + ["uuo day 14", "uuo day 3"] * 2 + ["source"]
+    assert read_table(adapted.path / "rounds.csv")["current_share"].tolist() == [0.35, 0.7] * 2
+    assert len(set(weights(adapted).values())) == 4
+    again = histoshift.segment_run(adapted.path, staged, tmp_path / "out", mpp=0.5)
+    assert again.record["outputs"]["objects.csv"] == adapted.record["outputs"]["objects.csv"]
+    assert sorted(read_table(adapted.path / "stages.csv")["cases"]) == [1, 2, 2, 3]
+    scores = histoshift.evaluate(adapted.path, staged)
+    assert scores.n == 5 and all(stage["dice"]["value"] > 0.8 for stage in scores.stages)
+    assert scores.stages[0]["gain"]["value"] == pytest.approx(
+        scores.stages[0]["dice"]["value"] - scores.stages[0]["dice_before"]["value"]
+    )
+    histoshift.evaluate(adapted.path, staged)
+    assert (adapted.path / "report.html").read_text("utf-8").count("Agreement with your outlines") == 1
+    json.dumps(scores.to_dict())
+
+
+def test_later_masks_are_never_read_and_a_kill_changes_nothing(adapted, segmenter, staged, tmp_path, monkeypatch):
+    folder = shutil.copytree(staged.parent, tmp_path / "study")
+    for seed in range(3, 8):
+        (folder / f"{seed}.geojson").write_text("not an annotation")
+    real, calls = STEPS["teacher"], []
+
+    class Killed:
+        least_confidence = real.least_confidence
+
+        def __call__(self, *arguments):
+            real(*arguments)
+            calls.append(1)
+            if len(calls) in (1, 4):
+                raise KeyboardInterrupt
+
+    monkeypatch.setitem(STEPS, "teacher", Killed())
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            histoshift.segment_adapt(segmenter, folder / "s.csv", tmp_path / "out", **QUICK)
+    assert weights(histoshift.segment_adapt(segmenter, folder / "s.csv", tmp_path / "out", **QUICK)) == weights(adapted)
+    assert len(calls) == 6
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_the_guard_rolls_back_a_ruinous_step(segmenter, staged, tmp_path, guarded):
+    def ruin(net, *_):
+        with torch.no_grad():
+            net.network.head[1].bias[0] += 100
+
+    ruin.least_confidence = 0, 0
+    result = histoshift.segment_adapt(segmenter, staged, tmp_path, step=ruin, guard=guarded, **QUICK | {"rounds": 1})
+    assert (result.table["objects"][3] > 0) == guarded
+    assert ("No round was kept" in str(result)) or not guarded
+
+
+def test_studies_that_cannot_be_adapted_to(adapted, segmenter, staged, tmp_path):
+    def failure(model, images, *options):
+        return error_of("segment", "adapt", model, images, "--out", tmp_path / "out", *options)
+
+    assert "has no stages" in failure(segmenter, staged.parent)
+    assert "already adapted" in failure(adapted.path, staged)
+    assert "--stages lacks day 3" in failure(segmenter, staged, "--stages", "day 0,day 14")
+    assert "between 0 and 1" in failure(segmenter, staged, "--source-share", "1")
