@@ -1,3 +1,5 @@
+import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -47,3 +49,17 @@ def segmenter(study, encoder, tmp_path_factory):
     return histoshift.segment_train(
         study, tmp_path_factory.mktemp("model"), encoder=encoder, mpp=0.5, epochs=3, patches=200
     ).path
+
+
+@pytest.fixture(scope="session")
+def staged(tmp_path_factory):
+    """A synthetic disease that pales the tissue, with one control."""
+    folder, rows = tmp_path_factory.mktemp("staged"), []
+    kinds = [("day 0", "", 0)] * 3 + [("Day 14", "UUO", 0.3), ("day 3", "uuo", 0.15)] * 2 + [("day 3", "sham", 0)]
+    for seed, (stage, disease, pale) in enumerate(kinds):
+        pixels = field(discs(seed), seed=seed) * (1 - pale) + 230 * pale
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{seed}.png")
+        annotate(folder / f"{seed}.geojson", [("Glomerulus", shape) for shape in discs(seed)])
+        rows.append((f"{seed}.png", f"{seed}.geojson", stage, disease, f"mouse {seed}"))
+    pd.DataFrame(rows, columns=["image", "mask", "stage", "disease", "case"]).to_csv(folder / "s.csv", index=False)
+    return folder / "s.csv"

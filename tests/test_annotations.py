@@ -13,7 +13,8 @@ from histoshift.io.annotations import read_outlines
 from histoshift.io.qupath import snapped, write_mask
 from histoshift.io.shapes import Outline, paint, trace
 from histoshift.io.slides import Slide
-from histoshift.io.studies import load_study, named_classes, read_study, stage_order
+from histoshift.io.staging import stage_order
+from histoshift.io.studies import load_study, named_classes, read_study
 from tests.helpers import DATA, needs_data
 
 RING = shapely.box(10, 10, 50, 50) - shapely.box(20, 20, 30, 30)

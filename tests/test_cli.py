@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import histoshift
-from histoshift.cli import main
+from histoshift.cli import main, segment
 from histoshift.deep.weights import find_encoder
 from histoshift.errors import WeightsError
 from tests.helpers import cli
@@ -33,7 +33,9 @@ def test_commands_and_functions_have_the_same_defaults(name):
         parameters = inspect.signature(function).parameters
         return {key: str(parameter.default) for key, parameter in parameters.items() if key != "as_json"}
 
-    assert defaults(getattr(main, name)) == defaults(getattr(histoshift, name))
+    assert defaults(getattr(segment if name.startswith("segment") else main, name)) == defaults(
+        getattr(histoshift, name)
+    )
 
 
 def test_the_demo_runs_a_pretrained_encoder(tmp_path):

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 import shapely
 import torch
-from PIL import Image
 
 import histoshift
 from histoshift.deep.training import Schedule
@@ -21,7 +20,7 @@ from histoshift.segment import gap, guard
 from histoshift.segment.control import CirclePrior, accepted, patch_cost, source_prior
 from histoshift.segment.sampling import Sample
 from histoshift.segment.steps import STEPS
-from tests.helpers import annotate, discs, error_of, field, read_table
+from tests.helpers import discs, error_of, read_table
 
 QUICK = {"patches": 8, "rounds": 2, "mpp": 0.5}
 
@@ -29,20 +28,6 @@ QUICK = {"patches": 8, "rounds": 2, "mpp": 0.5}
 def sheet(**columns):
     rows = len(next(iter(columns.values())))
     return ImageSet("study.csv", None, pd.DataFrame({"image": list(map(str, range(rows)))} | columns))
-
-
-@pytest.fixture(scope="module")
-def staged(tmp_path_factory):
-    """A synthetic disease that pales the tissue, with one control."""
-    folder, rows = tmp_path_factory.mktemp("staged"), []
-    kinds = [("day 0", "", 0)] * 3 + [("Day 14", "UUO", 0.3), ("day 3", "uuo", 0.15)] * 2 + [("day 3", "sham", 0)]
-    for seed, (stage, disease, pale) in enumerate(kinds):
-        pixels = field(discs(seed), seed=seed) * (1 - pale) + 230 * pale
-        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{seed}.png")
-        annotate(folder / f"{seed}.geojson", [("Glomerulus", shape) for shape in discs(seed)])
-        rows.append((f"{seed}.png", f"{seed}.geojson", stage, disease, f"mouse {seed}"))
-    pd.DataFrame(rows, columns=["image", "mask", "stage", "disease", "case"]).to_csv(folder / "s.csv", index=False)
-    return folder / "s.csv"
 
 
 @pytest.fixture(scope="module")

@@ -37,6 +37,12 @@ def test_a_messy_sheet_reads_as_the_clean_one(form, tmp_path):
     assert read_images(sheet(tmp_path, MESSY[form])).table.to_numpy().tolist() == ROWS
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_sheet_from_windows_reads_as_the_clean_one(encoding, tmp_path):
+    (tmp_path / "sheet.csv").write_text("sep=;\n" + CLEAN.replace(",", ";"), encoding)
+    assert read_images(tmp_path / "sheet.csv").table.to_numpy().tolist() == ROWS
+
+
 def test_a_workbook_keeps_the_zeros_that_excel_shows(tmp_path):
     book = openpyxl.Workbook()
     for row in [["Study"], [], ["Image", "Label", "Case"], *[[a, b, int(c)] for a, b, c in ROWS]]:

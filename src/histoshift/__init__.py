@@ -11,6 +11,7 @@ __all__ = [
     "adapt",
     "compare",
     "demo",
+    "doctor",
     "embed",
     "evaluate",
     "finetune",
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from histoshift.workflows.adapt import adapt
     from histoshift.workflows.compare import compare
     from histoshift.workflows.demo import demo
+    from histoshift.workflows.doctor import doctor
     from histoshift.workflows.embed import embed
     from histoshift.workflows.evaluate import evaluate
     from histoshift.workflows.finetune import finetune

@@ -221,6 +221,17 @@ def nuclei(
     typer.echo(call("nuclei", locals()))
 
 
+@app.command()
+def doctor(
+    carry: Annotated[
+        Path | None, Option(help="Put the default weights in this folder, for a machine with no internet.")
+    ] = None,
+    clear_cache: Annotated[bool, Option("--clear-cache", help="Delete the cached features and outlines.")] = False,
+) -> None:
+    """Check this machine: versions, device, cache, slide formats and weights."""
+    typer.echo(call("doctor", locals()))
+
+
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")

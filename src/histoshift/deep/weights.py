@@ -10,10 +10,12 @@ from typing import Any
 
 from histoshift.catalog import ALEXNET, ENCODERS
 from histoshift.errors import WeightsError
+from histoshift.io.cache import cache_folder
 from histoshift.io.files import data_hash, file_hash, read_json, write_json
 
 log = logging.getLogger(__name__)
 
+MAX_SIZE = 2048
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
@@ -34,6 +36,10 @@ class EncoderSpec:
     licence: str = "not stated"
     arguments: dict[str, Any] = field(default_factory=dict)
     stain: list[float] | None = None
+
+    def __post_init__(self) -> None:
+        if not 8 <= self.size <= MAX_SIZE:
+            raise ValueError(f"an input of {self.size} pixels is not between 8 and {MAX_SIZE}")
 
     @property
     def identity(self) -> str:
@@ -61,9 +67,24 @@ def find_encoder(name: str) -> Encoder:
         if not (folder / WEIGHTS).is_file() or not (folder / CONFIG).is_file():
             raise WeightsError(f"{folder} has no encoder weights. Give a folder with timm's {CONFIG} and {WEIGHTS}.")
         return _described(folder.resolve().name, folder / CONFIG, folder / WEIGHTS)
+    if name in ENCODERS and (carried_folder() / name / WEIGHTS).is_file():
+        return _described(name, carried_folder() / name / CONFIG, carried_folder() / name / WEIGHTS)
     repository = _repository(name)
     short = next((key for key, entry in ENCODERS.items() if entry.hub_id == repository), repository)
     return _described(short, _fetch(repository, CONFIG), _fetch(repository, WEIGHTS))
+
+
+def carried_folder() -> Path:
+    """Where a folder named by a short name stands in for the download."""
+    return cache_folder() / "weights"
+
+
+def is_here(short: str) -> bool:
+    """Whether a short name's weights can be had with no network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = (try_to_load_from_cache(ENCODERS[short].hub_id, file) for file in (CONFIG, WEIGHTS))
+    return (carried_folder() / short / WEIGHTS).is_file() or all(isinstance(path, str) for path in cached)
 
 
 def from_file(architecture: str, weights: Path) -> Encoder:
@@ -131,7 +152,8 @@ def _fetch(repository: str, file: str) -> Path:
     except Exception as error:  # The hub client raises its HTTP library's errors as well as its own.
         raise WeightsError(
             f"The weights of {repo} are not on this machine and could not be downloaded. "
-            f"Copy {CONFIG} and {WEIGHTS} from huggingface.co/{repo} into a folder, and give that folder as --encoder."
+            f"Copy {CONFIG} and {WEIGHTS} from huggingface.co/{repo} into a folder, and give that folder as --encoder. "
+            "'histoshift doctor' shows another way."
         ) from error
     return Path(found)
 

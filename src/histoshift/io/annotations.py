@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,24 @@ from typing import Any
 import numpy as np
 import shapely
 from defusedxml import ElementTree
-from PIL import Image, ImageOps
 from shapely import affinity
 from shapely.errors import ShapelyError
 
-from histoshift.errors import InputError
-from histoshift.io.images import MAX_PIXELS
-from histoshift.io.shapes import Outline, polygons_of, trace
+from histoshift.errors import InputError, LimitError
+from histoshift.io.files import decode_text
+from histoshift.io.masks import mask_outlines
+from histoshift.io.shapes import MAX_VERTICES, Outline, polygons_of
 from histoshift.io.slides import Slide
 
 OUTLINE_SUFFIXES = (".geojson", ".json", ".geojson.gz", ".xml", ".ndpa")
 MAX_BYTES = 500_000_000
-_MOST_MASK_VALUES = 32
+MAX_NESTING, MAX_CROSSINGS = 50, 20_000
+_SAMPLED_EDGES = 100
 _OFF_SLIDE = 0.02
+
+
+class _PastLimit(Exception):
+    """Its text is the limit."""
 
 
 def is_mask_image(path: Path) -> bool:
@@ -32,16 +38,11 @@ def read_outlines(path: Path, slide: Slide) -> list[Outline]:
     """Every outline with an area, cut to the slide. It is an error if outlines lie off the slide."""
     try:
         if is_mask_image(path):
-            return _mask(path, slide)
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Export only the annotations.")
-        is_xml = path.suffix.lower() in (".xml", ".ndpa")
-        drawn = list(_xml(ElementTree.fromstring(content), slide) if is_xml else _geojson(json.loads(content)))
-        if not all(np.isfinite(shapely.get_coordinates(shape)).all() for _, shape in drawn):
-            raise ValueError("a coordinate is not a number")
-        outlines = [Outline(name.strip(), part) for name, shape in drawn for part in polygons_of(shape)]
+            return mask_outlines(path, slide)
+        drawn = _drawn(path, slide)
+        outlines = [Outline(name.strip(), part) for name, shape in drawn for part in _repaired(shape)]
+    except _PastLimit as error:
+        raise LimitError(f"{path} is over the limit of {error}. Export only the annotations, simplified.") from error
     except OSError as error:
         raise InputError(
             f"Cannot read {path} ({error.strerror or error}). Check the path, or copy it again."
@@ -53,11 +54,45 @@ def read_outlines(path: Path, slide: Slide) -> list[Outline]:
         AttributeError,
         SyntaxError,
         EOFError,
+        OverflowError,
         RecursionError,
+        zlib.error,
         ShapelyError,
     ) as error:
         raise InputError(f"{path} is not a readable annotation file ({error}). Export it again as GeoJSON.") from error
     return _on_slide(outlines, slide, path)
+
+
+def _drawn(path: Path, slide: Slide) -> Iterator[Outline]:
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        content = b"" if path.stat().st_size > MAX_BYTES else file.read(MAX_BYTES + 1)
+    if max(len(content), path.stat().st_size) > MAX_BYTES:
+        raise _PastLimit(f"{MAX_BYTES // 10**6} MB")
+    if sum(map(content.count, (b"[", b"{", b"<"))) > MAX_VERTICES:
+        raise _PastLimit(f"{MAX_VERTICES:,} vertices")
+    if path.suffix.lower() not in (".xml", ".ndpa"):
+        return _geojson(json.loads(decode_text(content)))
+    level = [root := ElementTree.fromstring(decode_text(content).lstrip())]
+    for _ in range(MAX_NESTING):
+        level = [child for node in level for child in node]
+    if level:
+        raise _PastLimit(f"{MAX_NESTING} levels of nesting")
+    return _xml(root, slide)
+
+
+def _repaired(shape: Any) -> list[shapely.Polygon]:
+    """Mending a line that crosses itself takes time for each crossing, so these are first counted on a sample."""
+    points = shapely.get_coordinates(shape)
+    if not (np.abs(points) < 1e9).all():
+        raise ValueError("a coordinate is not a number, or is absurdly large")
+    if len(points) > _SAMPLED_EDGES and not shape.is_valid:
+        edges = shapely.linestrings(np.stack([points[:-1], points[1:]], axis=1))
+        met = [
+            shapely.crosses(edge, edges).sum() for edge in np.random.default_rng(0).choice(edges, _SAMPLED_EDGES // 5)
+        ]
+        if np.median(met) * len(edges) / 2 > MAX_CROSSINGS:
+            raise _PastLimit(f"{MAX_CROSSINGS:,} crossings in one outline")
+    return polygons_of(shapely.force_2d(shape))
 
 
 def _on_slide(outlines: list[Outline], slide: Slide, path: Path) -> list[Outline]:
@@ -74,10 +109,12 @@ def _on_slide(outlines: list[Outline], slide: Slide, path: Path) -> list[Outline
     return [Outline(name, part) for name, shape in cut for part in polygons_of(shape)]
 
 
-def _geojson(node: Any) -> Iterator[Outline]:
+def _geojson(node: Any, depth: int = 0) -> Iterator[Outline]:
+    if depth > MAX_NESTING:
+        raise _PastLimit(f"{MAX_NESTING} levels of nesting")
     if isinstance(node, list) or "features" in node:
         for child in node if isinstance(node, list) else node["features"]:
-            yield from _geojson(child)
+            yield from _geojson(child, depth + 1)
         return
     properties = node.get("properties") or {}
     kind = properties.get("classification") or ""
@@ -88,7 +125,7 @@ def _geojson(node: Any) -> Iterator[Outline]:
     geometry = node.get("geometry", node)
     if geometry and properties.get("objectType", properties.get("object_type")) != "root":
         yield from (Outline(kind, shape) for shape in _polygons(geometry))
-    yield from _geojson(properties.get("childObjects", []))
+    yield from _geojson(properties.get("childObjects", []), depth + 1)
 
 
 def _polygons(geometry: dict[str, Any]) -> Iterator[shapely.Polygon]:
@@ -118,7 +155,7 @@ def _points(nodes: list[Any]) -> list[tuple[float, float]]:
 
 
 def _area(points: list[tuple[float, float]]) -> shapely.MultiPolygon:
-    return shapely.MultiPolygon(polygons_of(shapely.Polygon(points)) if len(points) > 2 else [])
+    return shapely.MultiPolygon(_repaired(shapely.Polygon(points)) if len(points) > 2 else [])
 
 
 def _asap(root: Any) -> Iterator[Outline]:
@@ -170,48 +207,3 @@ def _ndpa(root: Any, slide: Slide) -> Iterator[Outline]:
                 shape, lambda xy: (xy - centre) / nanometres + (slide.width / 2, slide.height / 2)
             )
             yield Outline(state.findtext("title") or "", shape)
-
-
-def _mask(path: Path, slide: Slide) -> list[Outline]:
-    """Zero is background. Each other value, palette entry or colour is a class, named by that value."""
-    try:
-        with Image.open(path) as opened:
-            if opened.width * opened.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            lossy, image = opened.format == "JPEG", ImageOps.exif_transpose(opened)
-    except Image.DecompressionBombError as error:
-        raise InputError(
-            f"{path} is over {MAX_PIXELS // 10**6} megapixels. Give a smaller mask, or GeoJSON."
-        ) from error
-    across, down = slide.width / image.width, slide.height / image.height
-    if abs(image.height * across - slide.height) > 1.5 * max(across, 1):
-        raise InputError(
-            f"{path} is {image.width} x {image.height}, but its image is {slide.width} x {slide.height}. "
-            "Give the mask of the whole of this image."
-        )
-    values = np.asarray(image.convert("RGBA") if len(image.getbands()) > 1 else image)
-    if values.ndim == 3:
-        colours = values[..., :3].astype(np.int32) * (values[..., 3:] > 0)
-        values = (
-            colours.max(axis=2)
-            if lossy or not np.ptp(colours, axis=2).any()
-            else colours @ np.array([65536, 256, 1], np.int32)
-        )
-    found = np.unique(values[values != 0])
-    if len(found) > _MOST_MASK_VALUES and np.mean(values == 0) < 0.001 and not lossy:
-        raise InputError(f"{path} looks like a picture, not a mask: it has no zero background. Give the mask.")
-    if lossy or (len(found) > _MOST_MASK_VALUES and found[-1] == 255):  # Soft or compressed edges of one class.
-        values, found = values > max(values.max() / 2, 16), np.array([True])
-    separate = len(found) > _MOST_MASK_VALUES  # Each object has a number of its own.
-    return [
-        Outline(
-            "1" if separate else _value_name(int(value)),
-            affinity.scale(shape, across, down, origin=(0, 0)),
-        )
-        for value in found
-        for shape in trace(values == value)
-    ]
-
-
-def _value_name(value: int) -> str:
-    return str(value) if value < 256 else f"#{value:06x}"

@@ -46,7 +46,13 @@ class Cache:
     def put(self, entries: dict[str, Arrays]) -> None:
         blobs = {key: pack(arrays) for key, arrays in entries.items()}
         rows = [(key, zlib.crc32(blob), blob) for key, blob in blobs.items()]
-        self._execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+        for _ in range(2):
+            self._execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+            # A damaged index loses entries without any error.
+            found = self._execute("SELECT 1 FROM entries WHERE key = ?", [row[:1] for row in rows])
+            if len(found) >= len(rows) or not self.enabled:
+                return
+            self._start_afresh()
 
     def _execute(self, statement: str, parameters: list[tuple]) -> list[tuple]:
         if not self.enabled:
@@ -61,10 +67,13 @@ class Cache:
             log.warning("Going on without the cache at %s (%s).", self.path, error)
             self.enabled = False
         except sqlite3.DatabaseError:
-            log.warning("The cache at %s was damaged, and starts afresh.", self.path)
-            with suppress(OSError):
-                self.path.unlink()
+            self._start_afresh()
         return []
+
+    def _start_afresh(self) -> None:
+        log.warning("The cache at %s was damaged, and starts afresh.", self.path)
+        with suppress(OSError):
+            self.path.unlink()
 
 
 def pack(arrays: Arrays) -> bytes:

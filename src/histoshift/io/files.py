@@ -1,7 +1,8 @@
-"""Atomic writes and content hashes."""
+"""Atomic writes, content hashes, and text."""
 
 import hashlib
 import json
+import locale
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,18 +10,36 @@ from pathlib import Path
 from typing import Any
 
 StrPath = str | Path
+TEMPORARY = ".histoshift-part-"
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path that replaces ``path`` only if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex[:12]}.tmp")
+    temporary = path.with_name(f"{_temporary_prefix(path)}{uuid.uuid4().hex[:8]}")
     try:
         yield temporary
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what a killed writer of ``path`` left beside it."""
+    for leftover in path.parent.glob(f"{_temporary_prefix(path)}*"):
+        leftover.unlink(missing_ok=True)
+
+
+def _temporary_prefix(path: Path) -> str:
+    return f"{TEMPORARY}{data_hash(path.name)[:8]}"
+
+
+def decode_text(content: bytes) -> str:
+    """Text as people's programs save it: Unicode, or the Windows code page of this machine or of western Europe."""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", locale.getencoding(), "windows-1252"]).unicode_markup or ""
 
 
 def write_bytes(path: Path, content: bytes) -> None:

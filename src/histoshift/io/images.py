@@ -1,6 +1,7 @@
 """The one image decoder: any ordinary picture in, upright 8-bit sRGB out."""
 
 import io
+import logging
 import warnings
 from pathlib import Path
 
@@ -11,12 +12,15 @@ from PIL import Image, ImageCms, ImageOps
 from histoshift.errors import ImageError
 
 MAX_PIXELS = 150_000_000
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "JPEG2000")
 _BITS_PER_SAMPLE = 258
 _PNG_BIT_DEPTH_AT = 24
 
 # MAX_PIXELS is checked here with a message of its own.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# A damaged file gets one message from here, and not also the decoders' own.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def read_image(path: Path) -> np.ndarray:
@@ -26,7 +30,7 @@ def read_image(path: Path) -> np.ndarray:
     """
     too_large = f"over the limit of {MAX_PIXELS // 10**6} megapixels; cut it into smaller images"
     try:
-        with Image.open(path, formats=_FORMATS) as opened:
+        with Image.open(path, formats=FORMATS) as opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise ImageError(too_large)
             return np.asarray(_to_srgb(_upright_8bit(opened, path), opened.info.get("icc_profile")))
@@ -34,7 +38,7 @@ def read_image(path: Path) -> np.ndarray:
         raise ImageError(too_large) from error
     except Image.UnidentifiedImageError as error:
         raise ImageError("empty, or not an image; copy it again, or save it as JPEG, PNG or TIFF") from error
-    except (OSError, ValueError, SyntaxError, cv2.error) as error:
+    except (OSError, ValueError, SyntaxError, TypeError, OverflowError, cv2.error) as error:
         raise unreadable(error) from error
 
 

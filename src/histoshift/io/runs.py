@@ -15,12 +15,13 @@ from filelock import FileLock, Timeout
 
 from histoshift import __version__
 from histoshift.errors import RunError, some
-from histoshift.io.files import StrPath, file_hash, read_json, write_bytes, write_json
+from histoshift.io.files import TEMPORARY, StrPath, file_hash, read_json, remove_leftovers, write_bytes, write_json
 
 FORMAT = 1
 _WORK = ".histoshift-work"
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
-_LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch", "timm", "pillow")
+_PARTS = {"command": str, "outputs": dict, "settings": dict, "versions": dict, "warnings": list}
+LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch", "timm", "pillow")
 
 
 @dataclass
@@ -56,7 +57,16 @@ def read_run(folder: StrPath) -> dict[str, Any]:
         raise RunError(f"{path} holds a run that did not finish. Run the same command again to complete it.")
     if record["format"] > FORMAT:
         raise RunError(f"{path} was written by a newer histoshift (format {record['format']}). Upgrade histoshift.")
+    if not all(isinstance(record.get(name), kind) for name, kind in _PARTS.items()):
+        raise RunError(f"{path / 'run.json'} is damaged. Copy the whole run folder again.")
     return record
+
+
+def inside(folder: Path, name: str) -> Path:
+    """A file that a run names. A run from someone else must not be able to name one elsewhere."""
+    if not ((folder / name).resolve().is_relative_to(folder.resolve()) and (folder / name).is_file()):
+        raise RunError(f"{folder} is damaged: {name} is missing, or lies outside it. Copy the whole run folder again.")
+    return folder / name
 
 
 @contextmanager
@@ -67,7 +77,7 @@ def new_run(
     folder = Path(out).expanduser()
     _check_destination(folder, inputs, overwrite)
     existed, work = folder.exists(), folder / _WORK
-    versions = {"histoshift": __version__, "python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
+    versions = {"histoshift": __version__, "python": platform.python_version()} | {n: version(n) for n in LIBRARIES}
     record = {"tool": "histoshift", "format": FORMAT, "command": command, "complete": False, "warnings": []}
     record |= {"started": datetime.now(UTC).isoformat(timespec="seconds"), "settings": settings, "versions": versions}
     run = Run(folder, work / "stage", work / "scratch", record)
@@ -79,6 +89,7 @@ def new_run(
         raise RunError(f"Another histoshift is writing to {folder}. Wait for it, or choose another --out.") from error
     try:
         shutil.rmtree(run.stage, ignore_errors=True)
+        remove_leftovers(folder / "run.json")
         run.stage.mkdir()
         yield run
         _commit(run)
@@ -117,7 +128,7 @@ def amend(folder: Path, name: str, change: Callable[[bytes], bytes]) -> bool:
 def _record(folder: Path) -> dict[str, Any] | None:
     try:
         record = read_json(folder / "run.json")
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return None
     ours = isinstance(record, dict) and record.get("tool") == "histoshift" and isinstance(record.get("format"), int)
     return record if ours else None
@@ -128,12 +139,12 @@ def _check_destination(folder: Path, inputs: Iterable[Path], overwrite: bool) ->
         return
     if not folder.is_dir():
         raise RunError(f"{folder} is a file. Give --out a new or empty folder.")
-    inside = folder.resolve()
+    here = folder.resolve()
     for path in inputs:
-        if path.resolve().is_relative_to(inside):
+        if path.resolve().is_relative_to(here):
             raise RunError(f"--out {folder} is or contains the input {path}. Choose a folder elsewhere.")
     record = _record(folder)
-    if record is None and any(entry.name not in (_WORK, *_LITTER) for entry in folder.iterdir()):
+    if record is None and any(not entry.name.startswith((_WORK, TEMPORARY, *_LITTER)) for entry in folder.iterdir()):
         raise RunError(f"{folder} holds files that are not a histoshift run. Give --out a new or empty folder.")
     if record is not None and record.get("complete") and not overwrite:
         raise RunError(f"{folder} already holds a run. Choose another --out, or add --overwrite to replace it.")
@@ -142,12 +153,14 @@ def _check_destination(folder: Path, inputs: Iterable[Path], overwrite: bool) ->
 
 def _replaceable(folder: Path) -> dict[str, str]:
     """The files, with their hashes, that an earlier run left here. It is an error if someone has changed one."""
-    record, inside = _record(folder) or {}, folder.resolve()
-    written = [*record.get("outputs", {}).items(), *record.get("replacing", {}).items()]
+    record, here = _record(folder) or {}, folder.resolve()
+    written = [
+        pair for part in ("outputs", "replacing") if isinstance(record.get(part), dict) for pair in record[part].items()
+    ]
     present = {
         name: file_hash(folder / name)
         for name, _ in written
-        if (folder / name).resolve().is_relative_to(inside) and (folder / name).is_file()
+        if (folder / name).resolve().is_relative_to(here) and (folder / name).is_file()
     }
     if changed := sorted(name for name, _ in set(present.items()) - set(written)):
         raise RunError(f"{some(changed)} in {folder} changed after the run. Move it away, or choose another --out.")

@@ -9,6 +9,9 @@ import shapely
 from shapely import Polygon
 from shapely.geometry.base import BaseGeometry
 
+#: The most in one annotation file or mask.
+MAX_VERTICES = 10_000_000
+
 
 class Outline(NamedTuple):
     """One object or region. ``name`` is its class, or ``""``."""

@@ -4,16 +4,20 @@ import csv
 import io
 import re
 import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
-from histoshift.errors import InputError, some
-from histoshift.io.files import write_bytes
+from histoshift.errors import InputError, LimitError, some
+from histoshift.io.files import decode_text, write_bytes
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 COLUMNS = ("image", "label", "case", "mpp", "mask", "stage", "disease", "split")
+MAX_ROWS, MAX_CELLS, MAX_COLUMNS, MAX_BYTES = 2_000_000, 50_000_000, 16_384, 500_000_000
 _HEADER_WITHIN = 50
 # A spreadsheet runs a cell that starts with one of these. A leading apostrophe keeps it text.
 _FORMULA = r"'*[=+\-@\t\r]"
@@ -34,7 +38,7 @@ def read_sheet(path: Path) -> pd.DataFrame:
         raise InputError(f"{path} has no 'image' column ({found}). Name the column of file names 'image'.")
     header = [name.lower() if name.lower() in COLUMNS else name for name in rows[start]]
     named = [name for name in header if name]
-    if twice := sorted({name for name in named if named.count(name) > 1}):
+    if twice := sorted(name for name, uses in Counter(named).items() if uses > 1):
         raise InputError(f"{path} has more than one column named {some(twice)}. Rename or remove one.")
     records = {}
     for line, row in enumerate(rows[start + 1 :], start + 2):
@@ -68,8 +72,29 @@ def _as_text(cell: object) -> object:
 
 
 def _clean(cell: object) -> str:
-    text = "" if cell is None else str(cell).strip()
+    text = "" if cell is None else str(cell).strip().strip("\ufeff\u200b")
     return text[1:] if text.startswith("'") and re.match(_FORMULA, text) else text
+
+
+def _check_bytes(size: int, path: Path) -> None:
+    if size > MAX_BYTES:
+        raise _too_large(path)
+
+
+def _limited(rows: Iterable[Sequence], path: Path) -> Iterator[Sequence]:
+    widest = 0
+    for count, row in enumerate(rows, 1):
+        widest = max(widest, len(row))
+        if count > MAX_ROWS or widest > MAX_COLUMNS or count * widest > MAX_CELLS:
+            raise _too_large(path)
+        yield row
+
+
+def _too_large(path: Path) -> LimitError:
+    return LimitError(
+        f"{path} is over a limit of {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns, {MAX_CELLS:,} cells or "
+        f"{MAX_BYTES // 10**6} MB. Split it, or remove what is not needed."
+    )
 
 
 def _header_row(rows: list[list[str]]) -> int | None:
@@ -77,14 +102,14 @@ def _header_row(rows: list[list[str]]) -> int | None:
 
 
 def _text_rows(path: Path) -> list[list[str]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from error
+    _check_bytes(path.stat().st_size, path)
+    text = decode_text(path.read_bytes())
+    if max(text.count("\n"), text.count("\r")) > MAX_ROWS:
+        raise _too_large(path)
 
     def parse(separator: str, most: int | None = None) -> list[list[str]]:
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        return [[_clean(cell) for cell in row] for row in islice(reader, most)]
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+        return [[_clean(cell) for cell in row] for row in _limited(islice(reader, most), path)]
 
     def header_width(separator: str) -> int:
         rows = parse(separator, _HEADER_WITHIN)
@@ -102,12 +127,15 @@ def _workbook_rows(path: Path) -> list[list[str]]:
     import openpyxl
 
     try:
+        with zipfile.ZipFile(path) as archive:
+            _check_bytes(sum(member.file_size for member in archive.infolist()), path)
         book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
         tabs = {}
         for tab in book.worksheets:
             tab.reset_dimensions()  # Some writers record a wrong size, which would cut rows off.
-            tabs[tab.title] = [[_shown(cell.value, cell.number_format) for cell in row] for row in tab.iter_rows()]
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+            rows = _limited(tab.iter_rows(), path)
+            tabs[tab.title] = [[_shown(cell.value, cell.number_format) for cell in row] for row in rows]
+    except (zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError, SyntaxError) as error:
         raise InputError(f"{path} is not a readable xlsx workbook. Save it again as xlsx or CSV.") from error
     usable = [title for title, rows in tabs.items() if _header_row(rows) is not None]
     if len(usable) > 1:

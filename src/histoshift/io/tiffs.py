@@ -1,5 +1,6 @@
 """Plain, pyramidal and OME TIFF, read a tile or a strip at a time."""
 
+import struct
 import threading
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +17,16 @@ from histoshift.io.slides import PHOTO_PIXELS, Picture, Slide
 _CACHE_BYTES = 128 << 20
 _MICRONS = {"nm": 1e-3, "µm": 1, "μm": 1, "um": 1, "micron": 1, "\\u00B5m": 1, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _TAG_MICRONS = {2: 25_400, 3: 1e4, 4: 1e3, 5: 1}
-_FAILURES = (ValueError, RuntimeError, KeyError, IndexError, SyntaxError, ZeroDivisionError)
+_FAILURES = (
+    ValueError,
+    RuntimeError,
+    LookupError,
+    SyntaxError,
+    ArithmeticError,
+    TypeError,
+    AttributeError,
+    struct.error,
+)
 
 
 def open_tiff(path: Path) -> Slide:
@@ -29,7 +39,12 @@ def open_tiff(path: Path) -> Slide:
         series = max(file.series, key=lambda own: own.keyframe.imagewidth * own.keyframe.imagelength)
         page, mpp = series.keyframe, _resolution(file, series)
         small = page.imagewidth * page.imagelength <= PHOTO_PIXELS and len(series.levels) == 1
-        if file.is_ome or not small or page.is_tiled or "C" in series.axes or series is not file.series[0]:
+        # Only the picture decoder applies alpha, palettes, profiles and turns.
+        dressed = (
+            page.extrasamples or page.photometric in (0, 3, 5) or page.iccprofile or page.tags.valueof(274, 1) != 1
+        )
+        streamed = (file.is_ome or page.is_tiled or page.planarconfig == 2 or page.sampleformat == 3) and not dressed
+        if streamed or not small or "C" in series.axes or series is not file.series[0]:
             return TiffSlide(file, series, mpp, not small)
     except BaseException as error:
         file.close()
@@ -87,7 +102,11 @@ class TiffSlide(Slide):
         if not all(plane.size for plane in planes):
             return np.zeros((0, 0, 3), np.uint8)  # A tile that was never written is glass.
         pixels = to_8bit(planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2), self._peak)
-        return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1]
+        colour = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1]
+        if page.extrasamples[:1] in ((1,), (2,)) and (alpha := pixels[..., -1:]).min() < 255:
+            weight = alpha / np.float32(255) if page.extrasamples[0] == 2 else 1
+            return (colour * weight + (255.5 - alpha)).clip(0, 255).astype(np.uint8)
+        return colour
 
     def _raw(self, page: Any, index: int) -> np.ndarray:
         if not page.databytecounts[index]:

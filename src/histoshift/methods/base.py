@@ -4,6 +4,7 @@ from abc import ABCMeta, abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import psutil
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import softmax
@@ -34,6 +35,8 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     #: The most source and target rows together, for methods that hold a square matrix of them.
     max_rows: ClassVar[float] = np.inf
+    #: The bytes that such a method needs for each pair of rows.
+    bytes_a_pair: ClassVar[int] = 0
     #: Scores times this are log-probabilities, up to a constant.
     _sharpness: ClassVar[float] = 1.0
 
@@ -63,11 +66,16 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     @classmethod
     def check_size(cls, rows: int) -> None:
-        """Refuse a job that is past the method's limit."""
+        """Refuse a job that is past the method's limit, or would not fit in memory."""
         if rows > cls.max_rows:
             raise LimitError(
                 f"{cls.__name__} takes at most {cls.max_rows:,} source and target rows together, not {rows:,}. "
                 "Use --method robust, which has no such limit."
+            )
+        if (needed := cls.bytes_a_pair * rows**2) > (free := psutil.virtual_memory().available):
+            raise LimitError(
+                f"{cls.__name__} needs about {needed / 1e9:.1f} GB for {rows:,} rows, and {free / 1e9:.1f} GB is free. "
+                "Use --method robust, whose memory grows only with the rows."
             )
 
     def get_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

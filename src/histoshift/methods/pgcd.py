@@ -31,6 +31,8 @@ class PGCD(NearestSource):
 
     _unit_output = True
 
+    max_rows, bytes_a_pair = 60_000, 3
+
     def __init__(
         self,
         k: int = 30,

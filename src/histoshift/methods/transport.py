@@ -22,7 +22,7 @@ class OTGL(NearestSource):
         Steps of the generalised conditional gradient.
     """
 
-    max_rows = 15_000
+    max_rows, bytes_a_pair = 15_000, 16
 
     def __init__(self, eps: float = 0.1, eta: float = 0.1, max_iter: int = 10) -> None:
         self.eps = eps

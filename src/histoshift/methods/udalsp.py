@@ -36,7 +36,7 @@ class UDALSP(Adapter):
     ['benign', 'malignant']
     """
 
-    max_rows = 30_000
+    max_rows, bytes_a_pair = 30_000, 10
     _sharpness = 5.0
 
     def __init__(

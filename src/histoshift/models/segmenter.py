@@ -11,7 +11,7 @@ from torch import nn
 from histoshift.deep.training import save_tensors
 from histoshift.deep.unet import OriginalUNet, UNet
 from histoshift.deep.weights import EncoderSpec
-from histoshift.errors import InputError, some
+from histoshift.errors import InputError, RunError, some
 from histoshift.io.files import StrPath, read_json, write_json
 from histoshift.io.inputs import ImageSet
 from histoshift.io.labels import fold
@@ -66,7 +66,10 @@ class Segmenter:
     def network(self, member: int = 0) -> UNet | OriginalUNet:
         channels = len(self.classes) + 2
         net = UNet(self.encoder, channels) if self.encoder else OriginalUNet(channels)
-        net.load_state_dict(safetensors.torch.load_file(self.weights(member)))
+        try:
+            net.load_state_dict(safetensors.torch.load_file(self.weights(member)))
+        except (RuntimeError, safetensors.SafetensorError) as error:
+            raise RunError(f"{self.weights(member)} is damaged. Copy the whole run folder again.") from error
         return net.eval()
 
     def name(self, member: int) -> str:

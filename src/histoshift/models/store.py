@@ -14,7 +14,7 @@ from histoshift.deep.weights import Encoder, EncoderSpec, find_encoder
 from histoshift.errors import ImageError, InputError, RunError, SettingError, unknown
 from histoshift.histology.stain import STANDARD, Stains, estimate_stains
 from histoshift.io.files import StrPath, file_hash, read_json, write_json
-from histoshift.io.runs import is_output, read_run
+from histoshift.io.runs import inside, is_output, read_run
 from histoshift.io.slides import open_slide
 
 DESCRIPTION = "model.json"
@@ -32,8 +32,10 @@ def opened_model(run: StrPath, description: str = DESCRIPTION, maker: str = "ada
             f"{run} was written by '{record.get('command')}' and has no such model. Give a run of '{maker}'."
         )
     try:
+        for path in folder.iterdir():
+            inside(folder.parent, f"model/{path.name}")
         for name, digest in record["outputs"].items():
-            if name.startswith("model/") and _inside(folder, name.removeprefix("model/")) != digest:
+            if name.startswith("model/") and file_hash(inside(folder.parent, name)) != digest:
                 raise ValueError(f"{name} is not the file that was saved")
         yield folder
     except (
@@ -109,10 +111,3 @@ def _of_run(run: str) -> Encoder:
     if encoder is None:
         raise RunError(f"{run} was fitted on features and holds no encoder. Give --encoder a name or a folder.")
     return encoder
-
-
-def _inside(folder: Path, name: str) -> str:
-    """The hash of a model's file, which must be a plain file within the run."""
-    if not ((folder / name).resolve().is_relative_to(folder.parent.resolve()) and (folder / name).is_file()):
-        raise ValueError(f"model/{name} is missing, or lies outside the run")
-    return file_hash(folder / name)

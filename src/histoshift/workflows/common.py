@@ -16,6 +16,8 @@ from histoshift.io.inputs import ImageSet
 from histoshift.io.runs import Run
 from histoshift.io.sheets import write_table
 
+_SHORT_HASH = 16
+
 
 @dataclass(frozen=True)
 class Result:
@@ -67,6 +69,25 @@ def record_inputs(run: Run, **sets: ImageSet) -> None:
     if rows:
         names = some((name for name, _, _ in rows), 3)
         run.warn(f"Skipped {counted(len(rows), 'image')} ({names}); skipped.csv says why.")
+
+
+def record_learnt(run: Run, *sets: ImageSet) -> None:
+    """Note in ``run.json``, by content, which files the model learnt labels from."""
+    run.record["learnt_from"] = sorted({digest[:_SHORT_HASH] for images in sets for digest in images.hashes})
+
+
+def check_unseen(run: Run, earlier: dict[str, Any], images: ImageSet) -> None:
+    """Say so, here and in any later score, if the model of the ``earlier`` run learnt from some of these files."""
+    learnt = set(earlier.get("learnt_from", []))
+    if seen := [
+        name
+        for name, digest in zip(images.table["image"], images.hashes, strict=False)
+        if digest[:_SHORT_HASH] in learnt
+    ]:
+        run.record["seen"] = (
+            f"The model learnt from {counted(len(seen), 'image')} of these ({some(seen, 3)}), which flatters any score."
+        )
+        run.warn(run.record["seen"])
 
 
 def content_hash(images: ImageSet) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 from histoshift.catalog import DEFAULT_ENCODER
 from histoshift.errors import InputError, RunError, counted, some
 from histoshift.io.features import read_features, write_features
-from histoshift.io.files import StrPath, read_json
+from histoshift.io.files import StrPath, read_json, remove_leftovers
 from histoshift.io.inputs import read_images
 from histoshift.io.runs import is_output
 from histoshift.io.sheets import write_table
@@ -51,6 +51,7 @@ def embed(
             tiling = Tiling(**read_json(folder / DESCRIPTION)["tiling"]).for_new_images(mpp)
     path.parent.mkdir(parents=True, exist_ok=True)
     found = Embedder(open_encoder(encoder, stain, reference), Hardware(device, precision, cache)).embed(found, tiling)
+    remove_leftovers(path)
     write_features(path, found.table, found.tiles)
     rows, tiles = counted(len(found), "image"), len(found.tiles.owner)
     rows = rows if tiles == len(found) else f"{counted(tiles, 'tile')} of {rows}"

@@ -11,7 +11,7 @@ from histoshift.errors import InputError, RunError, counted
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import read_labelled
 from histoshift.io.labels import Renames, positive_class, scored_class
-from histoshift.io.runs import read_run
+from histoshift.io.runs import inside, read_run
 from histoshift.io.sheets import read_sheet
 from histoshift.metrics.calibration import brier_score, calibration_error
 from histoshift.metrics.classification import Score, classification_scores, confusion_matrix
@@ -86,7 +86,7 @@ def evaluate(
     names: list[str] = record["classes"]
     chosen = scored_class(names, record["positive"] if positive is None else positive_class(names, positive))
     folder = Path(run).expanduser()
-    table, probabilities = _read_predictions(folder / "predictions.csv", names)
+    table, probabilities = _read_predictions(inside(folder, "predictions.csv"), names)
     labelled = read_labelled(truth, classes)
     codes = class_codes(labelled, names, record.get("renames", {}))
     found, notes = match_truth(table["image"].tolist(), Path(record["inputs"]["target"]["root"]), labelled)
@@ -102,7 +102,9 @@ def evaluate(
     cases = labelled.column("case")[found]
     if not any(cases) and "case" in table:
         cases = table["case"].to_numpy(dtype=str)
-    copies = read_sheet(folder / "duplicates.csv").query("input == 'target'").set_index("image")["group"].to_dict()
+    copies = (
+        read_sheet(inside(folder, "duplicates.csv")).query("input == 'target'").set_index("image")["group"].to_dict()
+    )
     groups = independent_groups(cases, group_codes(np.array([copies.get(name, "") for name in table["image"]])))
     called = pd.Index(names).get_indexer(table["label"])
     index = names.index(chosen) if chosen is not None else None
@@ -119,7 +121,7 @@ def evaluate(
         calibration_error=calibration_error(codes, probabilities),
         referral=_referral(codes == called, table["flag"].to_numpy(dtype=str), probabilities.max(axis=1)),
         resampled_by="case" if any(cases) else "image",
-        notes=notes,
+        notes=notes + ([record["seen"]] if "seen" in record else []),
     )
 
 

@@ -12,6 +12,7 @@ from histoshift.io.annotations import OUTLINE_SUFFIXES, read_outlines
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, locate
 from histoshift.io.labels import Renames, parse_renames
+from histoshift.io.runs import inside
 from histoshift.io.sheets import read_sheet
 from histoshift.io.slides import Slide
 from histoshift.io.studies import as_model_classes, load_study, read_study
@@ -85,7 +86,9 @@ def evaluate_outlines(
 
     def counted_against(column: str) -> np.ndarray:
         frames = (Slide(one.width, one.height, [1], None, False) for one in loaded)
-        predicted = (read_outlines(folder / file, frame) for file, frame in zip(table[column], frames, strict=True))
+        predicted = (
+            read_outlines(inside(folder, file), frame) for file, frame in zip(table[column], frames, strict=True)
+        )
         return np.array(
             [overlap_counts(own, one.objects, one.region) for own, one in zip(predicted, loaded, strict=True)]
         )
@@ -107,6 +110,7 @@ def evaluate_outlines(
         notes.append(
             f"{counted(partial, 'image')} had no 'Annotated' region, so unmarked objects anywhere count as false."
         )
+    notes += [record["seen"]] if "seen" in record else []
     stages = []
     if "stage" in table and any(table["stage"]):
         keys = staged(table.reset_index(drop=True), record["stage_order"])

@@ -32,7 +32,15 @@ from histoshift.models.tiles import WHOLE
 from histoshift.report.figures import confusion_grid, roc_curves
 from histoshift.report.overlays import filter_strip, glow
 from histoshift.report.page import jpeg, write_report
-from histoshift.workflows.common import Result, finished, input_paths, listed, plain_settings, record_inputs
+from histoshift.workflows.common import (
+    Result,
+    finished,
+    input_paths,
+    listed,
+    plain_settings,
+    record_inputs,
+    record_learnt,
+)
 from histoshift.workflows.predictions import record_model, record_training, write_duplicates
 from histoshift.workflows.stepwise import prepare, read_chain, seen_by, train_steps
 
@@ -110,6 +118,7 @@ def finetune(
             models["one stage"] = trainer.finetune(images, paper=paper, freeze=freeze, best=True)
         trained = models["this model"]
         record_inputs(run, target=images, **{f"step {number}": step.source for number, step in enumerate(steps, 1)})
+        record_learnt(run, images.subset(np.isin(images.column("split"), ("train", "val"))))
         write_duplicates(run, [copies], target=images)
         figures: dict[str, Any] = record_training(run, trained, images)
         groups = independent_groups(images.column("case"), copies)

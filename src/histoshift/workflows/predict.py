@@ -7,7 +7,7 @@ from histoshift.models.duplicates import copy_groups
 from histoshift.models.embedding import Embedder, Hardware, check_same_encoder
 from histoshift.models.predictor import Predictor
 from histoshift.models.store import known_encoder, open_encoder
-from histoshift.workflows.common import Result, input_paths, plain_settings, record_inputs
+from histoshift.workflows.common import Result, check_unseen, input_paths, plain_settings, record_inputs
 from histoshift.workflows.predictions import write_duplicates, write_predictions
 
 
@@ -36,7 +36,9 @@ def predict(
             new = Embedder(weights, Hardware(device, precision, cache)).embed(new, predictor.tiling.for_new_images(mpp))
         width = predictor.classifier.n_features_in_
         check_same_encoder(new, predictor.encoder_name, predictor.identity, width, f"the model in {run}")
-        output.record["renames"] = read_run(run).get("renames", {})
+        earlier = read_run(run)
+        output.record["renames"] = earlier.get("renames", {})
+        check_unseen(output, earlier, new)
         record_inputs(output, target=new)
         if (
             predictor.tiling.assumed

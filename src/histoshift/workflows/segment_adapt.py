@@ -27,7 +27,7 @@ from histoshift.segment.sampling import Sample, sample_patches
 from histoshift.segment.steps import STEPS, Step
 from histoshift.segment.windows import cut_windows
 from histoshift.workflows.chains import Chains, readable
-from histoshift.workflows.common import Result, finished, input_paths, plain_settings, record_inputs
+from histoshift.workflows.common import Result, finished, input_paths, plain_settings, record_inputs, record_learnt
 from histoshift.workflows.held_out import hold_out
 from histoshift.workflows.outlines import write_outlines, write_segment_report
 from histoshift.workflows.trends import write_trends
@@ -92,6 +92,8 @@ def segment_adapt(
             output, model, unlabelled, mpp, Hardware(device, precision, cache), before=True
         )
         record_inputs(output, source=source, target=unlabelled)
+        record_learnt(output, source)
+        output.record["learnt_from"] = sorted({*output.record["learnt_from"], *earlier.get("learnt_from", [])})
         answer = _answer(output.record["stages"], table)
         overlays = _before_and_after(output, model, unlabelled, table)
         values = {"stages": shown[:_MOST_SHOWN], "trends": write_trends(output, table)}

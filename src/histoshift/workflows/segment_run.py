@@ -7,7 +7,7 @@ from histoshift.io.studies import read_unannotated
 from histoshift.models.embedding import Hardware, hash_images
 from histoshift.models.segmenter import Segmenter
 from histoshift.report.overlays import saved_outline_pictures
-from histoshift.workflows.common import Result, finished, input_paths, plain_settings, record_inputs
+from histoshift.workflows.common import Result, check_unseen, finished, input_paths, plain_settings, record_inputs
 from histoshift.workflows.outlines import MOST_OVERLAYS, write_outlines, write_segment_report
 from histoshift.workflows.trends import write_trends
 
@@ -37,6 +37,7 @@ def segment_run(
         study, table = write_outlines(output, model, hash_images(study), mpp, Hardware(device, precision, cache))
         record_inputs(output, target=study)
         output.record |= {"renames": earlier.get("renames", {}), "stage_order": earlier.get("stage_order", [])}
+        check_unseen(output, earlier, study)
         overlays = [
             (name, saved_outline_pictures(path, output.stage / file, model.classes))
             for name, path, file in zip(table["image"], study.paths[:MOST_OVERLAYS], table["geojson"], strict=False)

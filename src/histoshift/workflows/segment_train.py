@@ -32,7 +32,15 @@ from histoshift.segment import learning
 from histoshift.segment.finding import Finder
 from histoshift.segment.scale import Scale
 from histoshift.segment.windows import cut_windows
-from histoshift.workflows.common import Result, finished, input_paths, listed, plain_settings, record_inputs
+from histoshift.workflows.common import (
+    Result,
+    finished,
+    input_paths,
+    listed,
+    plain_settings,
+    record_inputs,
+    record_learnt,
+)
 from histoshift.workflows.held_out import Part, hold_out
 from histoshift.workflows.outlines import MOST_OVERLAYS, write_segment_report
 from histoshift.workflows.sites import without_test_rows
@@ -78,6 +86,7 @@ def segment_train(
         log.info("%s", "\n".join(notes))
         training, validation = hold_out(images, loaded, seed)
         record_inputs(run, study=images)
+        record_learnt(run, images)
         start = None if is_paper(preset) else open_encoder(encoder)
         torch.manual_seed(seed)
         net = UNet(start.spec, len(names) + 2, start) if start else OriginalUNet(len(names) + 2)
