@@ -14,6 +14,7 @@ __all__ = [
     "doctor",
     "embed",
     "evaluate",
+    "export",
     "finetune",
     "normalize",
     "nuclei",
@@ -21,15 +22,18 @@ __all__ = [
     "segment_adapt",
     "segment_run",
     "segment_train",
+    "view",
 ]
 
 if TYPE_CHECKING:
+    from histoshift.viewer.view import view
     from histoshift.workflows.adapt import adapt
     from histoshift.workflows.compare import compare
     from histoshift.workflows.demo import demo
     from histoshift.workflows.doctor import doctor
     from histoshift.workflows.embed import embed
     from histoshift.workflows.evaluate import evaluate
+    from histoshift.workflows.export import export
     from histoshift.workflows.finetune import finetune
     from histoshift.workflows.normalize import normalize
     from histoshift.workflows.nuclei import nuclei
@@ -41,5 +45,5 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        return getattr(import_module(f"histoshift.workflows.{name}"), name)
+        return getattr(import_module(f"histoshift.{'viewer' if name == 'view' else 'workflows'}.{name}"), name)
     raise AttributeError(f"module 'histoshift' has no attribute {name!r}")

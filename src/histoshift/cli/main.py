@@ -222,6 +222,37 @@ def nuclei(
 
 
 @app.command()
+def view(
+    run: o.Run,
+    port: Annotated[int, Option(min=0, max=65535, help="The port on this machine.", show_default="any free one")] = 0,
+    browser: Annotated[bool, Option(help="Open the page.")] = True,
+    images: Annotated[Path | None, Option(help="Where the images are, if they have moved.")] = None,
+    audit_size: Annotated[int, Option(min=1, help="How many images the audit has.")] = 50,
+    audit_sheet: Annotated[
+        Path | None, Option(help="Serve nothing: write the audit's pictures and sheet to this folder.")
+    ] = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Look at a run in the browser, and measure its accuracy by a blinded audit."""
+    result = call("view", locals())
+    typer.echo(result)
+    if audit_sheet is None:
+        typer.echo("Open that address in a browser on this machine. Ctrl-C stops it.", err=True)
+        result.wait()
+
+
+@app.command()
+def export(
+    run: o.Run,
+    out: o.Out,
+    pictures: Annotated[bool, Option("--pictures", help="Add a few pictures of tissue.")] = False,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Write a model and a report that name no file, case or patient."""
+    typer.echo(call("export", locals()))
+
+
+@app.command()
 def doctor(
     carry: Annotated[
         Path | None, Option(help="Put the default weights in this folder, for a machine with no internet.")

@@ -26,6 +26,7 @@ def segment_train(
         float | None, Option(help="Microns a pixel to work at.", show_default="by object size")
     ] = None,
     complete: Annotated[bool, Option("--complete", help="Every object in every image is outlined.")] = False,
+    corrections: Annotated[Path | None, Option(help="A run of 'segment run' whose corrected outlines to add.")] = None,
     stages: o.Stages = None,
     all_stages: Annotated[bool, Option("--all-stages", help="Train on every stage, not only the lowest.")] = False,
     classes: o.Classes = None,

@@ -10,11 +10,8 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from histoshift.deep import alexnet  # noqa: F401  # Importing it tells timm of it.
-from histoshift.deep.weights import Encoder, EncoderSpec
+from histoshift.deep.weights import LOADING_ARGUMENTS, Encoder, EncoderSpec
 from histoshift.errors import WeightsError
-
-# A configuration from someone else must not be able to name a file to read.
-_LOADING_ARGUMENTS = ("pretrained", "checkpoint_path", "cache_dir")
 
 
 class PixelNetwork(nn.Module):
@@ -72,7 +69,7 @@ def timm_network(spec: EncoderSpec, pretrained: Encoder | None, **options: Any) 
     """Build a network and load ``pretrained`` weights, of which none may be missing."""
     if not timm.is_model(spec.architecture) or any(c in spec.architecture for c in ":/\\"):
         raise WeightsError(f"timm has no architecture '{spec.architecture}'. Upgrade timm, or give other weights.")
-    arguments = {name: value for name, value in spec.arguments.items() if not name.startswith(_LOADING_ARGUMENTS)}
+    arguments = {name: value for name, value in spec.arguments.items() if not name.startswith(LOADING_ARGUMENTS)}
     defaults = timm.models.get_pretrained_cfg(spec.architecture)
     if defaults is not None and defaults.fixed_input_size:
         arguments["img_size"] = spec.size

@@ -16,6 +16,8 @@ from histoshift.io.files import data_hash, file_hash, read_json, write_json
 log = logging.getLogger(__name__)
 
 MAX_SIZE = 2048
+#: A configuration from someone else must not be able to name a file to read.
+LOADING_ARGUMENTS = ("pretrained", "checkpoint_path", "cache_dir")
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 

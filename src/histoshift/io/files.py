@@ -3,6 +3,7 @@
 import hashlib
 import json
 import locale
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,9 +43,13 @@ def decode_text(content: bytes) -> str:
     return UnicodeDammit(content, user_encodings=["utf-8", locale.getencoding(), "windows-1252"]).unicode_markup or ""
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with atomic(path) as temporary:
-        temporary.write_bytes(content)
+def write_bytes(path: Path, content: bytes, *, durable: bool = False) -> None:
+    """What is ``durable`` also survives a power cut. That is slow, and is for people's own work."""
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def write_json(path: Path, content: Any) -> None:

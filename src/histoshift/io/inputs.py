@@ -65,7 +65,7 @@ class ImageSet:
         if default is not None and not 0 < default < np.inf:
             raise SettingError(f"Microns a pixel must be above 0, not {default}.")
         cells = pd.Series(self.column("mpp"), dtype=object)
-        numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
+        numbers = pd.to_numeric(cells.map(fold).str.replace(",", "."), errors="coerce")
         if len(
             wrong := cells[~cells.str.lower().isin(["", "na", "n/a", "nan"]) & ~((numbers > 0) & (numbers < np.inf))]
         ):
@@ -132,8 +132,12 @@ def read_labelled(origin: StrPath, renames: Renames = None, *, strict: bool = Tr
 
     If ``strict``, renaming a label that is not there is an error.
     """
-    images = read_images(origin)
-    labels = images.column("label")
+    return labelled_rows(read_images(origin), renames, strict=strict)
+
+
+def labelled_rows(images: ImageSet, renames: Renames = None, *, strict: bool = True) -> ImageSet:
+    """As ``read_labelled``, for an input that has been read."""
+    labels, origin = images.column("label"), images.origin
     if not any(labels):
         raise InputError(f"{origin} has no labels. Give a folder with one subfolder a class, or a 'label' column.")
     new_names = parse_renames(renames)

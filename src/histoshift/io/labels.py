@@ -17,7 +17,7 @@ _HEALTH = re.compile(r"benign|(?<!ab)normal|healthy|negativ|control|^non|^not?\b
 
 def fold(name: str) -> str:
     """The form in which two spellings of one name are equal."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
 
 
 def one_spelling(names: Iterable[str]) -> list[str]:

@@ -49,7 +49,7 @@ def read_sheet(path: Path) -> pd.DataFrame:
     return pd.DataFrame(list(records.values()), index=list(records), columns=header, dtype=object)[named]
 
 
-def write_table(path: Path, table: pd.DataFrame) -> None:
+def write_table(path: Path, table: pd.DataFrame, *, durable: bool = False) -> None:
     """Write a CSV file in which text stays text when a spreadsheet opens it."""
     safe = table.rename(columns=_as_text)
     for name in safe.columns:
@@ -57,7 +57,7 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
             safe[name] = safe[name].map(_as_text)
     text = safe.to_csv(index=False, float_format="%.7g", lineterminator="\r\n")
     # Excel reads UTF-8 only after a byte-order mark, and plain ASCII is kinder to scripts without one.
-    write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace"))
+    write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace"), durable=durable)
 
 
 def with_passed_columns(table: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:

@@ -91,12 +91,12 @@ def load_study(images: ImageSet, mpp: float | None, complete: bool = False) -> t
             f"{images.origin} has no outlines. Give a sheet with 'image' and 'mask' columns, "
             "or put each image's annotation file beside it under the same name."
         )
-    loaded, reasons = [], {}
+    loaded, reasons, whole = [], {}, complete | (np.char.lower(images.column("complete")) == "yes")
     for row, (path, mask, own) in enumerate(zip(images.paths, images.column("mask"), images.mpps(mpp), strict=True)):
         try:
             if not mask:
                 raise ImageError("no annotation file or mask")
-            loaded.append(load_annotated(path, locate(images.root, mask), own, complete))
+            loaded.append(load_annotated(path, locate(images.root, mask), own, bool(whole[row])))
         except ImageError as error:
             reasons[row] = str(error)
     return images.skip(reasons), loaded

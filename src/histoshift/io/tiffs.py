@@ -2,6 +2,7 @@
 
 import struct
 import threading
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from histoshift.io.images import MAX_PIXELS, read_image, to_8bit, unreadable
 from histoshift.io.slides import PHOTO_PIXELS, Picture, Slide
 
 _CACHE_BYTES = 128 << 20
+_WHOLE_PIXELS = 8_000_000
 _MICRONS = {"nm": 1e-3, "µm": 1, "μm": 1, "um": 1, "micron": 1, "\\u00B5m": 1, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _TAG_MICRONS = {2: 25_400, 3: 1e4, 4: 1e3, 5: 1}
 _FAILURES = (
@@ -45,7 +47,12 @@ def open_tiff(path: Path) -> Slide:
         )
         streamed = (file.is_ome or page.is_tiled or page.planarconfig == 2 or page.sampleformat == 3) and not dressed
         if streamed or not small or "C" in series.axes or series is not file.series[0]:
-            return TiffSlide(file, series, mpp, not small)
+            slide = TiffSlide(file, series, mpp, not small)
+            if slide.width * slide.height > min(_WHOLE_PIXELS, PHOTO_PIXELS):
+                return slide
+            # A photo must give the same tiles whichever form it was saved in.
+            with closing(slide):
+                return Picture(slide.overview(_WHOLE_PIXELS), mpp)
     except BaseException as error:
         file.close()
         if isinstance(error, _FAILURES):

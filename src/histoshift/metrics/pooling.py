@@ -20,3 +20,8 @@ def pool_tiles(probabilities: np.ndarray, diseased: np.ndarray) -> np.ndarray:
     # Within each side, the classes share out its probability as the tiles on that side do.
     mix = np.where(diseased, sick @ probabilities, (1 - sick) @ probabilities) + 1e-300
     return np.where(diseased, odds * mix / mix[diseased].sum(), mix / mix[~diseased].sum()) / (1 + odds)
+
+
+def tile_heat(probabilities: np.ndarray, diseased: np.ndarray) -> np.ndarray:
+    """What a heat map shows: each tile's chance of disease or, if no class is one, how sure its class is."""
+    return probabilities[:, diseased].sum(axis=1) if diseased.any() else probabilities.max(axis=1)

@@ -26,13 +26,20 @@ def outline_pictures(slide: Slide, outlines: list[Outline], classes: list[str]) 
             corner = (x0 + x1 - side) / 2, (y0 + y1 - side) / 2
             views.append((slide.read((*corner, side, side), (_DETAIL, _DETAIL)), corner, side / _DETAIL))
     for pixels, corner, scale in views:
-        for name, shape in outlines:
-            rings = [
-                (shapely.get_coordinates(ring) - corner) / scale for ring in shapely.get_rings(shapely.get_parts(shape))
-            ]
-            points = [np.round(16 * (ring - 0.5)).astype(np.int32) for ring in rings]
-            cv2.polylines(pixels, points, True, colour_of(classes.index(name)), 2, cv2.LINE_AA, 4)
+        draw_outlines(pixels, outlines, classes, corner, scale)
     return [jpeg(pixels) for pixels, _, _ in views]
+
+
+def draw_outlines(
+    pixels: np.ndarray, outlines: list[Outline], classes: list[str], corner: tuple[float, float], scale: float
+) -> None:
+    """``pixels`` start at ``corner`` and are ``scale`` wide. Other ``classes`` share one more colour."""
+    for name in {name for name, _ in outlines}:
+        rings = shapely.get_rings(shapely.get_parts([shape for own, shape in outlines if own == name]))
+        points, ring = shapely.get_coordinates(rings, return_index=True)
+        fine = np.round(16 * ((points - corner) / scale - 0.5)).astype(np.int32)
+        colour = colour_of(classes.index(name) if name in classes else len(classes))
+        cv2.polylines(pixels, np.split(fine, np.flatnonzero(np.diff(ring)) + 1), True, colour, 2, cv2.LINE_AA, 4)
 
 
 def saved_outline_pictures(image: Path, geojson: Path, classes: list[str]) -> list[str]:
@@ -41,13 +48,21 @@ def saved_outline_pictures(image: Path, geojson: Path, classes: list[str]) -> li
 
 
 def heat_map(slide: Slide, boxes: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """The image in grey, with each tile tinted from blue at 0 to orange at 1."""
-    grey = cv2.cvtColor(slide.overview(_WHOLE), cv2.COLOR_RGB2GRAY)[..., None].repeat(3, axis=2)
-    tint, scale = grey.copy(), slide.width / grey.shape[1]
-    for index in np.argsort(heat):
-        x, y, width, height = boxes[index] / scale
+    whole = slide.overview(_WHOLE)
+    return tinted(whole, boxes, heat, (0, 0), slide.width / whole.shape[1])
+
+
+def tinted(
+    pixels: np.ndarray, boxes: np.ndarray, heat: np.ndarray, corner: tuple[int, int], scale: float
+) -> np.ndarray:
+    """Part of an image in grey, with each tile tinted from blue at 0 to orange at 1."""
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None].repeat(3, axis=2)
+    starts, ends = (boxes[:, :2] - corner) / scale, (boxes[:, :2] + boxes[:, 2:] - corner) / scale
+    starts, ends = (edge.clip(0, grey.shape[1::-1]).astype(int) for edge in (starts, np.ceil(ends)))
+    tint, seen = grey.copy(), np.flatnonzero((ends > starts).all(axis=1))
+    for index in seen[np.argsort(heat[seen])]:
         colour = (1 - heat[index]) * np.array([0, 114, 178]) + heat[index] * np.array([255, 110, 0])
-        tint[int(y) : int(np.ceil(y + height)), int(x) : int(np.ceil(x + width))] = colour
+        tint[starts[index, 1] : ends[index, 1], starts[index, 0] : ends[index, 0]] = colour
     return cv2.addWeighted(grey, 0.55, tint, 0.45, 0)
 
 

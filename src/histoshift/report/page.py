@@ -1,12 +1,15 @@
 """Render one offline HTML page. Every value is escaped, and pictures are inside the file."""
 
 import base64
+import io
 import math
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from histoshift.errors import ImageError, counted
 from histoshift.io.files import write_bytes
@@ -14,13 +17,23 @@ from histoshift.io.images import encode_image
 from histoshift.io.runs import amend
 from histoshift.io.slides import open_slide
 
+MAX_BYTES = 9_000_000
 _THUMBNAIL = 168
 _SCORES = b"<!--scores-->"
 
 
 def write_report(folder: Path, template: str, **values: Any) -> None:
-    """Write ``folder/report.html``."""
-    write_bytes(folder / "report.html", render(template, **values))
+    """Write ``folder/report.html``, shrinking its pictures of tissue for as long as it is too large to send."""
+    page = render(template, **values)
+    for _ in range(5):
+        page = page if len(page) < MAX_BYTES else re.sub(rb"(?<=data:image/jpeg;base64,)[\w+/=]+", _shrunk, page)
+    write_bytes(folder / "report.html", page)
+
+
+def _shrunk(found: re.Match[bytes]) -> bytes:
+    with Image.open(io.BytesIO(base64.b64decode(found[0]))) as image:
+        image.thumbnail((max(1, 0.7 * image.width), max(1, 0.7 * image.height)))
+        return base64.b64encode(encode_image(np.asarray(image), "JPEG"))
 
 
 def add_to_report(run: Path, template: str, **values: Any) -> bool:

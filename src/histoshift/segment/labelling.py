@@ -11,7 +11,9 @@ from histoshift.deep.inference import FastNetwork
 from histoshift.deep.unet import OriginalUNet, UNet
 from histoshift.device import Device
 from histoshift.progress import track
-from histoshift.segment.windows import KNOWN, Window
+from histoshift.segment.windows import KNOWN, LEFT_OUT, Window
+
+_EDGE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,12 @@ class Guess:
     centres: np.ndarray
 
     def window(self, pixels: np.ndarray, least_confidence: tuple[float, float]) -> Window:
-        """Background and objects less sure than these two, and any margin that has no label, are left out."""
-        status = (self.confidence >= np.take(least_confidence, self.classes > 0)) * KNOWN
+        """Background and objects less sure than these two, and any margin that has no label, are left out.
+
+        Thin strips of doubt are edges, and keep their class. Otherwise objects would creep outwards round by round.
+        """
+        doubt = (self.confidence < np.take(least_confidence, self.classes > 0)).view(np.uint8)
+        status = np.where(cv2.morphologyEx(doubt, cv2.MORPH_OPEN, _EDGE), LEFT_OUT, KNOWN)
         margin = (len(pixels) - len(self.classes)) // 2
         truth = np.pad(np.dstack([self.classes, self.cores, status]).astype(np.uint8), [(margin,) * 2] * 2 + [(0, 0)])
         return Window(pixels, truth, self.centres + margin, np.full((1, 2), len(pixels) / 2))

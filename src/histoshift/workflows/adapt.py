@@ -18,6 +18,7 @@ from histoshift.models.fitting import Parameters, SitePair, make_estimator
 from histoshift.models.predictor import classify
 from histoshift.models.scaling import tiling_of
 from histoshift.report.figures import sample_rows, site_map
+from histoshift.workflows.browsing import Sources
 from histoshift.workflows.common import Result, input_paths, plain_settings, record_inputs, record_learnt
 from histoshift.workflows.predictions import record_training, write_duplicates, write_predictions
 from histoshift.workflows.sites import read_sites, without_test_rows
@@ -127,7 +128,8 @@ def adapt(
                 "Check the tiles side by side in the report, or give --source-mpp and --target-mpp."
             )
         write_duplicates(run, pair.copies, source=pair.source, target=pair.target)
-        return write_predictions(run, predictor, pair.target, table, pair.copies[1], **figures)
+        sources = Sources.of(pair.source) if pair.source.has_pixels else None
+        return write_predictions(run, predictor, pair.target, table, pair.copies[1], sources, **figures)
 
 
 def _shares(prevalence: Prevalence, classes: list[str], positive: str | None) -> dict[str, float] | None:

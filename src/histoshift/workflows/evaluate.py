@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from histoshift.errors import InputError, RunError, counted
+from histoshift.errors import InputError, RunError, counted, some
 from histoshift.io.files import StrPath
-from histoshift.io.inputs import read_labelled
-from histoshift.io.labels import Renames, positive_class, scored_class
+from histoshift.io.inputs import labelled_rows, read_images
+from histoshift.io.labels import Renames, parse_renames, positive_class, scored_class
 from histoshift.io.runs import inside, read_run
 from histoshift.io.sheets import read_sheet
 from histoshift.metrics.calibration import brier_score, calibration_error
 from histoshift.metrics.classification import Score, classification_scores, confusion_matrix
 from histoshift.metrics.groups import group_codes, independent_groups
+from histoshift.workflows.audit import Audit, AuditResult, publish, score_audit
 from histoshift.workflows.truth import class_codes, match_truth
 
 if TYPE_CHECKING:
@@ -71,10 +72,10 @@ class Evaluation:
 
 def evaluate(
     run: StrPath, truth: StrPath, *, positive: str | None = None, classes: Renames = None, seed: int = 0
-) -> "Evaluation | OutlineEvaluation":
-    """Score ``run`` against ``truth``, labels or, for a segmentation, a study.
+) -> "Evaluation | AuditResult | OutlineEvaluation":
+    """Score ``run`` against ``truth``, labels, an audit's sheet or, for a segmentation, a study.
 
-    Dice by stage is added to the run's report. Nothing else in the run changes.
+    An audit's scores and Dice by stage are added to the run's report. Nothing else in the run changes.
     """
     record = read_run(run)
     if {"slides.csv", "nuclei.csv"} & set(record.get("outputs", {})):
@@ -86,8 +87,16 @@ def evaluate(
     names: list[str] = record["classes"]
     chosen = scored_class(names, record["positive"] if positive is None else positive_class(names, positive))
     folder = Path(run).expanduser()
-    table, probabilities = _read_predictions(inside(folder, "predictions.csv"), names)
-    labelled = read_labelled(truth, classes)
+    sheet = read_images(truth)
+    if audit := Audit.behind(sheet, folder):
+        answers = audit.answers(sheet, names, record.get("renames", {}) | parse_renames(classes))
+        if (answers == -2).all():
+            raise InputError(f"{truth} has no answers. Fill in its 'label' column with: {some(names, 30)}.")
+        result = score_audit(audit, answers, names, chosen, seed)
+        publish(result, folder)
+        return result
+    table, probabilities = read_predictions(folder, names)
+    labelled = labelled_rows(sheet, classes)
     codes = class_codes(labelled, names, record.get("renames", {}))
     found, notes = match_truth(table["image"].tolist(), Path(record["inputs"]["target"]["root"]), labelled)
     given = (table["known"] != "").to_numpy() & (found >= 0)
@@ -100,12 +109,7 @@ def evaluate(
         raise InputError(f"Every label in {truth} was given to the model by --known. Score on other images.")
     table, found, codes, probabilities = table[scored], found[scored], codes[found[scored]], probabilities[scored]
     cases = labelled.column("case")[found]
-    if not any(cases) and "case" in table:
-        cases = table["case"].to_numpy(dtype=str)
-    copies = (
-        read_sheet(inside(folder, "duplicates.csv")).query("input == 'target'").set_index("image")["group"].to_dict()
-    )
-    groups = independent_groups(cases, group_codes(np.array([copies.get(name, "") for name in table["image"]])))
+    groups = image_groups(folder, table.assign(case=cases) if any(cases) else table)
     called = pd.Index(names).get_indexer(table["label"])
     index = names.index(chosen) if chosen is not None else None
     return Evaluation(
@@ -120,7 +124,7 @@ def evaluate(
         brier=brier_score(codes, probabilities),
         calibration_error=calibration_error(codes, probabilities),
         referral=_referral(codes == called, table["flag"].to_numpy(dtype=str), probabilities.max(axis=1)),
-        resampled_by="case" if any(cases) else "image",
+        resampled_by="case" if any(cases) or any(table.get("case", [])) else "image",
         notes=notes + ([record["seen"]] if "seen" in record else []),
     )
 
@@ -137,8 +141,16 @@ def _referral(right: np.ndarray, flags: np.ndarray, confidence: np.ndarray) -> l
     ]
 
 
-def _read_predictions(path: Path, classes: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
-    table = read_sheet(path)
+def image_groups(run: Path, table: pd.DataFrame) -> np.ndarray:
+    """Numbers shared by those rows of a run's predictions that are of one case, or are copies."""
+    copies = read_sheet(inside(run, "duplicates.csv")).query("input == 'target'").set_index("image")["group"].to_dict()
+    cases = table["case"].to_numpy(dtype=str) if "case" in table else np.full(len(table), "")
+    return independent_groups(cases, group_codes(np.array([copies.get(name, "") for name in table["image"]])))
+
+
+def read_predictions(run: Path, classes: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
+    """``predictions.csv`` as text, and its probabilities."""
+    table = read_sheet(path := inside(run, "predictions.csv"))
     try:
         cells = table[[f"p_{name}" for name in classes]].to_numpy(dtype=str)
         if not table["label"].isin(classes).all() or not {"unadapted", "flag", "known"} <= set(table):

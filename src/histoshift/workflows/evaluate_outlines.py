@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from histoshift.errors import InputError, counted
+from histoshift.errors import InputError, counted, some
 from histoshift.io.annotations import OUTLINE_SUFFIXES, read_outlines
+from histoshift.io.corrections import edited
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, locate
 from histoshift.io.labels import Renames, parse_renames
@@ -72,6 +73,11 @@ def evaluate_outlines(
             raise InputError(f"The model learnt from every mask in {truth}. Score on other images.")
         notes.append(f"Left out {counted(int(learnt.sum()), 'image')} whose masks the model learnt from.")
         found[learnt] = -1
+    if (changed := np.array(edited(folder, table["geojson"].tolist())) & (found >= 0)).any():
+        raise InputError(
+            f"{some(table['geojson'][changed], 3)} in {folder} changed after the run, so it no longer shows the "
+            "model's outlines. Run 'segment run' again to another folder, and score that."
+        )
     table = table[found >= 0].iloc[np.argsort(found[found >= 0])]
     study = replace(study.subset(np.isin(np.arange(len(study)), found)), skipped=[])
     # The run's own images are opened, since a truth sheet may have been moved without them.

@@ -1,5 +1,7 @@
 """``predict``: apply a saved model to new images."""
 
+from pathlib import Path
+
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import read_unlabelled
 from histoshift.io.runs import new_run, read_run
@@ -7,6 +9,7 @@ from histoshift.models.duplicates import copy_groups
 from histoshift.models.embedding import Embedder, Hardware, check_same_encoder
 from histoshift.models.predictor import Predictor
 from histoshift.models.store import known_encoder, open_encoder
+from histoshift.workflows.browsing import Sources
 from histoshift.workflows.common import Result, check_unseen, input_paths, plain_settings, record_inputs
 from histoshift.workflows.predictions import write_duplicates, write_predictions
 
@@ -56,4 +59,6 @@ def predict(
             )
         copies = copy_groups(new)
         write_duplicates(output, copies, target=new)
-        return write_predictions(output, predictor, new, predictor.predict(new), copies[0])
+        return write_predictions(
+            output, predictor, new, predictor.predict(new), copies[0], Sources.load(Path(run).expanduser())
+        )

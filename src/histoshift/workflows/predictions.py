@@ -18,6 +18,7 @@ from histoshift.models.cases import case_table
 from histoshift.models.duplicates import duplicates_table
 from histoshift.models.predictor import Predictor
 from histoshift.report.classification import write_classification_report
+from histoshift.workflows.browsing import Sources, write_browsing
 from histoshift.workflows.common import Result, finished, listed
 from histoshift.workflows.tile_outputs import write_tiles
 
@@ -72,7 +73,13 @@ def record_training(run: Run, trained: "Trained", split: ImageSet | None) -> dic
 
 
 def write_predictions(
-    run: Run, predictor: Predictor, images: ImageSet, table: pd.DataFrame, copies: np.ndarray, **figures: Any
+    run: Run,
+    predictor: Predictor,
+    images: ImageSet,
+    table: pd.DataFrame,
+    copies: np.ndarray,
+    sources: Sources | None,
+    **figures: Any,
 ) -> Result:
     """``table`` is what the predictor made of ``images``, and ``copies`` each image's group of near-duplicates."""
     classes = predictor.classes
@@ -93,7 +100,7 @@ def write_predictions(
         if len(table) >= _ENOUGH_TO_JUDGE and changed > _LARGE_CHANGE * len(table):
             run.warn(
                 "Adaptation changed more than a fifth of the answers, so the sites differ greatly and either model "
-                "may be confidently wrong. Label a random sample and run 'histoshift evaluate' before relying on them."
+                "may be confidently wrong. Audit them with 'histoshift view' before relying on them."
             )
     if not predictor.diseased.any() and (any(images.column("case")) or len(images.tiles.owner) > len(images)):
         run.warn(
@@ -106,6 +113,7 @@ def write_predictions(
         lines.append(f"Cases: {listed({name: int((cases['label'] == name).sum()) for name in classes})}.")
         if loose := table["image"][table["case"] == ""].tolist():
             run.warn(f"cases.csv leaves out {counted(len(loose), 'image')} with an empty case: {some(loose, 3)}.")
+    write_browsing(run, sources, images, table, copies)
     figures["heat_maps"] = write_tiles(run, predictor, images)
     write_classification_report(run.stage, run.record, images, table, cases, figures)
     return finished(run, table, *lines)

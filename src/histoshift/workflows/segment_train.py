@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,14 +12,15 @@ import torch
 from histoshift.catalog import DEFAULT_ARCHITECTURE, is_paper
 from histoshift.deep.unet import OriginalUNet, UNet
 from histoshift.device import choose_device
-from histoshift.errors import InputError, SettingError, counted
+from histoshift.errors import InputError, RunError, SettingError, counted
 from histoshift.histology.tissue import find_tissue
+from histoshift.io.corrections import latest_corrections
 from histoshift.io.files import StrPath, data_hash, file_hash
 from histoshift.io.inputs import ImageSet, locate
 from histoshift.io.labels import Renames, parse_renames
-from histoshift.io.runs import Run, new_run
+from histoshift.io.runs import Run, inside, new_run, read_run
 from histoshift.io.shapes import Outline
-from histoshift.io.sheets import write_table
+from histoshift.io.sheets import read_sheet, write_table
 from histoshift.io.slides import open_slide
 from histoshift.io.staging import Order, stage_ranks
 from histoshift.io.studies import Annotated, load_study, named_classes, read_study
@@ -59,6 +61,7 @@ def segment_train(
     mpp: float | None = None,
     working_mpp: float | None = None,
     complete: bool = False,
+    corrections: StrPath | None = None,
     stages: Order = None,
     all_stages: bool = False,
     classes: Renames = None,
@@ -76,8 +79,12 @@ def segment_train(
         raise SettingError("Give --patches of at least 1.")
     schedule = replace(recipe.schedule, epochs=recipe.schedule.epochs if epochs is None else epochs)
     recipe = replace(recipe, schedule=schedule, patches=patches or recipe.patches)
-    with new_run(out, "segment train", settings, input_paths(images, also=[encoder]), overwrite=overwrite) as run:
+    with new_run(
+        out, "segment train", settings, input_paths(images, also=[encoder, corrections]), overwrite=overwrite
+    ) as run:
         images, notes = (images, []) if all_stages else _lowest_stage(images, stages)
+        if corrections is not None:
+            images = _with_corrections(images, Path(corrections).expanduser(), notes)
         images, loaded = load_study(hash_images(images), mpp, complete)
         loaded = named_classes(loaded, parse_renames(classes))
         names = _class_names(loaded, images)
@@ -119,6 +126,26 @@ def _lowest_stage(images: ImageSet, order: Order) -> tuple[ImageSet, list[str]]:
     lowest = images.subset(stage_ranks(images, order) == 0)
     note = f"Only the masks of the lowest stage, '{lowest.column('stage')[0]}', were read. --all-stages trains on all."
     return lowest, [note]
+
+
+def _with_corrections(images: ImageSet, run: Path, notes: list[str]) -> ImageSet:
+    """Add the images that were corrected in a run of ``segment run``. A correction replaces an image's own mask."""
+    record = read_run(run)
+    if "slides.csv" not in record["outputs"]:
+        raise RunError(f"{run} has no outlines to have corrected. Give --corrections a run of 'segment run'.")
+    slides, root = read_sheet(inside(run, "slides.csv")), Path(record["inputs"]["target"]["root"])
+    slides["mask"] = [
+        str(file.resolve()) if file else "" for file in latest_corrections(run, slides["geojson"].tolist())
+    ]
+    slides = slides[(slides["mask"] != "") & (slides.get("split", "") != "test")].filter(
+        ["image", "mask", "case", "mpp"]
+    )
+    if slides.empty:
+        raise InputError(f"{run} has no corrections outside its test rows. Add them in 'histoshift view'.")
+    slides = slides.assign(image=[str(locate(root, name).resolve()) for name in slides["image"]], complete="yes")
+    kept = images.table[~np.isin([str(path.resolve()) for path in images.paths], slides["image"])]
+    notes.append(f"Learning from the corrections of {counted(len(slides), 'image')} too.")
+    return replace(images, table=pd.concat([kept, slides], ignore_index=True).fillna(""))
 
 
 def _class_names(loaded: list[Annotated], images: ImageSet) -> list[str]:

@@ -13,6 +13,7 @@ from histoshift.io.runs import Run
 from histoshift.io.shapes import Outline
 from histoshift.io.sheets import write_table
 from histoshift.io.slides import open_slide
+from histoshift.metrics.pooling import tile_heat
 from histoshift.models.predictor import Predictor
 from histoshift.models.tiles import read_tile
 from histoshift.progress import track
@@ -34,7 +35,7 @@ def write_tiles(run: Run, predictor: Predictor, images: ImageSet) -> list[tuple[
     table.insert(0, "image", images.column("image")[tiles.owner])
     table[columns] = probabilities.round(6)
     write_table(run.stage / "tiles.csv", table)
-    heat = probabilities[:, predictor.diseased].sum(axis=1) if predictor.diseased.any() else probabilities.max(axis=1)
+    heat = tile_heat(probabilities, predictor.diseased)
     groups, stems, paths, maps = tiles.by_image(), output_names(images), images.paths, []
     hottest = set(np.argsort([-heat[rows].max() for rows in groups])[:_SHOWN])
     for index, rows in enumerate(track(groups, "Drawing heat maps", len(groups))):

@@ -1,0 +1,91 @@
+"""A small labelled sample, stratified by the predicted class and weighted back to the whole."""
+
+import numpy as np
+
+from histoshift.metrics.classification import Score
+
+_DRAWS = 4000
+_JEFFREYS = 0.5
+
+
+def allocate(sizes: np.ndarray, total: int) -> np.ndarray:
+    """The same number from each stratum, as far as their ``sizes`` allow, so that no rare class is missed."""
+    shares, left = np.zeros(len(sizes), int), min(total, int(sizes.sum()))
+    for done, stratum in enumerate(np.argsort(sizes, kind="stable")):
+        shares[stratum] = min(sizes[stratum], left // (len(sizes) - done))
+        left -= shares[stratum]
+    return shares
+
+
+def draw_sample(called: np.ndarray, groups: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Row numbers in a random order. Within a class each row is as likely as any other, and cases are spread evenly.
+
+    The class's rows are lined up case by case, in a random order, and taken at even steps from a random start.
+    """
+    rng, chosen = np.random.default_rng(seed), []
+    for code, count in enumerate(allocate(np.bincount(called), size)):
+        rows = rng.permutation(np.flatnonzero(called == code))
+        rows = rows[np.argsort(rng.permutation(groups.max() + 1)[groups[rows]], kind="stable")]
+        chosen.append(rows[((rng.random() + np.arange(count)) * len(rows) / max(count, 1)).astype(int)])
+    return rng.permutation(np.concatenate(chosen))
+
+
+def stratified_counts(truth: np.ndarray, strata: np.ndarray, groups: np.ndarray, classes: int) -> np.ndarray:
+    """``(strata, true classes)`` labels, scaled down so that each stratum has only as many as it has cases."""
+    counts = np.zeros((classes, classes))
+    for stratum in np.unique(strata):
+        own = strata == stratum
+        counts[stratum] = np.bincount(truth[own], minlength=classes) * len(np.unique(groups[own])) / own.sum()
+    return counts
+
+
+def weighted_scores(counts: np.ndarray, sizes: np.ndarray, positive: int | None, seed: int = 0) -> dict[str, Score]:
+    """Scores of the whole, from ``stratified_counts`` and the number of images called each class.
+
+    Intervals come from each stratum's posterior under Jeffreys' prior, so a sample with no error is not taken as proof
+    of none. Every score is undefined until each class that was called has a label.
+    """
+    classes, rng = len(sizes), np.random.default_rng(seed)
+    prior = np.where(np.eye(classes), _JEFFREYS, _JEFFREYS / (classes - 1))
+    drawn = rng.gamma(counts + prior, size=(min(_DRAWS, 10**7 // classes**2), classes, classes))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        tables = (
+            np.where(sizes[:, None], sizes[:, None] * one / one.sum(axis=-1, keepdims=True), 0)
+            for one in (counts[None], drawn)
+        )
+        values, replicates = (_scores(table, positive) for table in tables)
+    scores: dict[str, Score] = {}
+    for name, (value,) in values.items():
+        low, high = np.percentile(replicates[name], [2.5, 97.5])
+        found = {"value": float(value), "low": float(min(low, value)), "high": float(max(high, value))}
+        scores[name] = dict.fromkeys(found) if np.isnan(value) else dict(found)
+    return scores
+
+
+def labels_to_bound_sensitivity(counts: np.ndarray, sizes: np.ndarray, positive: int, width: float) -> int | None:
+    """About how many labels would narrow sensitivity's interval to ``width``, if the rates seen so far hold.
+
+    It is ``None`` if labelling every image would not.
+    """
+    rates, total = counts / counts.sum(axis=1, keepdims=True).clip(1e-9), int(sizes.sum())
+    for size in sorted({*np.round(np.geomspace(50, 10**6, 45), -1).astype(int).clip(max=total).tolist()}):
+        score = weighted_scores(rates * allocate(sizes, size)[:, None], sizes, positive)["sensitivity"]
+        if size > counts.sum() and score["value"] is not None and score["high"] - score["low"] <= width:  # type: ignore[operator]
+            return size
+    return None
+
+
+def _scores(tables: np.ndarray, positive: int | None) -> dict[str, np.ndarray]:
+    """``tables`` is ``(draws, called, truly)``."""
+    total = tables.sum(axis=(1, 2))
+    scores = {"accuracy": np.trace(tables, axis1=1, axis2=2) / total}
+    if positive is None:
+        return scores
+    hits, called, sick = (
+        tables[:, positive, positive],
+        tables[:, positive].sum(axis=1),
+        tables[..., positive].sum(axis=1),
+    )
+    clear = total - called - sick + hits
+    ratios = {"sensitivity": hits / sick, "specificity": clear / (total - sick), "precision": hits / called}
+    return scores | ratios | {"negative_predictive_value": clear / (total - called), "prevalence": sick / total}

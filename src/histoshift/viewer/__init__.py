@@ -1,0 +1,1 @@
+"""The local server of ``histoshift view``, and its page."""

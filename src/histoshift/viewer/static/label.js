@@ -1,0 +1,60 @@
+import { ask, complain, el, note, table } from "./common.js";
+import { zoomView } from "./zoom.js";
+
+const KEYS = "123456789abcdefghijklmnopqrstvwxyz";
+const ABOUT = {
+  audit: ["Blinded audit", "Say what each image shows. The images are a random sample, and the model's answers are hidden. The scores appear after the last one."],
+  improve: ["Improve the model", "These are the images that would teach the model most. Stop whenever you like. These labels never count in the audit."],
+};
+
+function finished(name, state) {
+  if (!state.scores) return [el("p", {}, state.total ? "Every image in the queue has an answer." : "There is nothing to label in this run.")];
+  return [el("p", {}, state.scores.heading), table(state.scores.rows), state.scores.notes.map(text => el("p", { className: "warning" }, text)),
+    note("These scores are now in the report too.")];
+}
+
+export async function label(main, name, leaving) {
+  const { classes } = await ask("classes"), view = zoomView(), [title, about] = ABOUT[name];
+  const status = el("p", { id: "status" }), progress = el("progress"), result = el("div", { className: "text", id: "result" });
+  let state, busy = true;
+  const actions = new Map([
+    ...classes.map((text, code) => [KEYS[code] || `#${code}`, [text, () => `queue/${name}/${state.position}/${code}`]]),
+    ["0", ["Cannot tell", () => `queue/${name}/${state.position}/unsure`]],
+    ["u", ["Undo the last answer", () => `undo/${name}`]],
+  ]);
+  const button = key => el("button", { onclick: () => act(key) }, key.length === 1 && el("kbd", {}, key.toUpperCase()), actions.get(key)[0]);
+  const next = name === "improve" && note("Your labels are in labels/known.csv in the run's folder. To use them, run ",
+    el("code", {}, "histoshift adapt"), " again with that file as ", el("code", {}, "--known"), ".");
+  const working = el("div", { className: "split" }, view.node, el("aside", {}, el("h2", {}, title), note(about), status, progress,
+    el("div", { className: "choices" }, [...actions.keys()].map(button)), note("Each answer is saved before the next image appears."), next));
+
+  // Keys count only while an image is on screen, so that none is answered unseen.
+  async function show(fresh) {
+    state = fresh;
+    const done = state.position === null;
+    working.style.display = done ? "none" : "";
+    result.replaceChildren(done ? el("div", {}, el("h2", {}, title), finished(name, state), state.total > 0 && button("u")) : "");
+    Object.assign(progress, { max: state.total || 1, value: state.done });
+    try {
+      if (!done) await view.show(name, state.position);
+    } finally {
+      status.textContent = done ? "" : `Image ${state.position + 1} of ${state.total}`;
+      busy = false;
+    }
+  }
+
+  async function act(key) {
+    if (busy || !actions.has(key) || (state.position === null && key !== "u")) return;
+    busy = true;
+    complain("");
+    const again = error => { complain(error.message); return ask(`queue/${name}`); };
+    await ask(actions.get(key)[1](), { method: "POST" }).catch(again).then(show).catch(error => { complain(error.message); busy = false; });
+  }
+
+  addEventListener("keydown", event => {
+    if (!(event.repeat || event.ctrlKey || event.metaKey || event.altKey)) act(event.key === "Backspace" ? "u" : event.key.toLowerCase());
+  }, { signal: leaving, capture: true });
+  leaving.addEventListener("abort", view.close);
+  main.append(working, result);
+  await show(await ask(`queue/${name}`));
+}
