@@ -45,7 +45,7 @@ class Site:
         return rng.permutation(np.concatenate(drawn))
 
 
-def colon_sites(data, encoder="dinov2-small"):
+def colon_sites(data, encoder="dinov2-small", precision="auto"):
     """The three sites, embedded by the product. Features are cached, so only the first call is slow."""
     from histoshift.io.inputs import read_labelled
     from histoshift.metrics.groups import independent_groups
@@ -54,7 +54,7 @@ def colon_sites(data, encoder="dinov2-small"):
     from histoshift.models.store import open_encoder
     from histoshift.models.tiles import Tiling
 
-    embedder, sites = Embedder(open_encoder(encoder), Hardware()), {}
+    embedder, sites = Embedder(open_encoder(encoder), Hardware(precision=precision)), {}
     for name in SITES:
         images = embedder.embed(read_labelled(data / "colon" / f"{name}.csv"), Tiling())
         (copies,) = copy_groups(images)

@@ -69,7 +69,7 @@ def export_network(model, path):
     from histoshift.models.segmenter import Segmenter
 
     segmenter = Segmenter.load(model)
-    torch.jit.trace(segmenter.net, torch.zeros(1, 512, 512, 3)).save(path)
+    torch.jit.trace(segmenter.network(), torch.zeros(1, 512, 512, 3)).save(path)
     return segmenter.scale.mpp
 
 

@@ -4,15 +4,19 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from PIL import Image
 from timm.layers import SwiGLUPacked
 
 import histoshift
+from histoshift.deep.backbone import load_backbone
+from histoshift.deep.dinov2 import DINOv2
+from histoshift.deep.weights import find_encoder
 from histoshift.device import choose_device
 from histoshift.errors import WeightsError
 from histoshift.io.cache import cache_file
-from tests.helpers import write_encoder
+from tests.helpers import error_of, write_encoder
 
 VIT = {"img_size": 64, "depth": 2, "embed_dim": 48, "num_heads": 2}
 NETWORKS = {
@@ -95,3 +99,35 @@ def test_bfloat16_only_where_it_is_native(native, cap, expected, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
     assert choose_device("cpu").precision == expected
+
+
+@pytest.mark.parametrize("size", [518, 224])
+def test_the_lean_default_encoder_equals_timms(size, tmp_path):
+    network = write_encoder(tmp_path, "vit_small_patch14_dinov2", 224)
+    state = {
+        name: torch.randn_like(value) * 0.05 + ("norm" in name or "gamma" in name)
+        for name, value in network.state_dict().items()
+    }
+    safetensors.torch.save_file(
+        state | {"pos_embed": state["pos_embed"][:, : 1 + (size // 14) ** 2].clone()}, tmp_path / "model.safetensors"
+    )
+    encoder, pixels = find_encoder(str(tmp_path)), torch.randint(256, (2, 224, 224, 3), dtype=torch.uint8)
+    with torch.no_grad():
+        torch.testing.assert_close(DINOv2.of(encoder)(pixels), load_backbone(encoder)(pixels), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="int8 needs an x86 processor")
+@pytest.mark.parametrize("name", ["resnet18", "resnet26"])
+def test_int8_is_near_float32_and_only_for_embedding_with_resnets(name, sites, encoder, tmp_path):
+    write_encoder(tmp_path / name, name)
+    exact, rough = (
+        features(sites / "target", tmp_path / "f.npz", encoder=tmp_path / name, precision=p)
+        for p in ("float32", "int8")
+    )
+    assert 0 < np.linalg.norm(exact - rough) < 0.05 * np.linalg.norm(exact)
+    assert "plain ResNets" in error_of(
+        "embed", sites / "target", "--out", tmp_path / "g.npz", "--encoder", encoder, "--precision", "int8"
+    )
+    assert "only for embedding" in error_of(
+        "finetune", sites / "source", "--out", tmp_path / "x", "--arch", encoder, "--precision", "int8"
+    )

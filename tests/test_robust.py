@@ -103,11 +103,10 @@ def test_impossible_settings_are_refused(params):
         accuracy(RobustUDALSP(**params), *shifted_blobs())
 
 
-def test_a_large_target_needs_no_square_matrix(monkeypatch):
-    monkeypatch.setattr(robust, "MAX_NODES", 500)
+def test_a_large_target_needs_no_square_matrix():
     problem = shifted_blobs(0, (200, 200), (28_000, 2_000), shift=0.4)
     tracemalloc.start()
-    right = accuracy(RobustUDALSP(), *problem)
+    right = accuracy(model := RobustUDALSP(max_nodes=500), *problem)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert right > 0.97 and peak < 100e6
+    assert right > 0.97 and peak < 100e6 and model.sampled_

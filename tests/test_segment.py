@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import histoshift
-from histoshift.deep.backbone import PixelNetwork
+from histoshift.deep.pixels import PixelNetwork
 from histoshift.deep.unet import OriginalUNet
 from histoshift.device import Device
 from histoshift.histology.tissue import find_tissue

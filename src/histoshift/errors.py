@@ -32,6 +32,10 @@ class LimitError(HistoshiftError):
     """The job is past a stated limit."""
 
 
+class ClusterError(HistoshiftError):
+    """The cluster cannot be reached, or has lost the work."""
+
+
 def some(names: Iterable[object], most: int = 5) -> str:
     """List the first few names and count the rest, for a one-line message."""
     words = [str(name) for name in names]

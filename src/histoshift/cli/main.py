@@ -1,5 +1,7 @@
 """The commands. Each hands its arguments, by name, to the function of the same name."""
 
+import atexit
+import gc
 import io
 import json
 import os
@@ -89,6 +91,7 @@ def predict(
     device: o.Device = "auto",
     precision: o.Precision = "auto",
     cache: o.Cache = True,
+    cluster: o.Cluster = None,
     overwrite: o.Overwrite = False,
 ) -> None:
     """Classify new images with a saved model."""
@@ -128,6 +131,7 @@ def embed(
     device: o.Device = "auto",
     precision: o.Precision = "auto",
     cache: o.Cache = True,
+    cluster: o.Cluster = None,
     overwrite: o.Overwrite = False,
 ) -> None:
     """Write images' features to a file that adapt and predict also take."""
@@ -215,7 +219,12 @@ def normalize(images: o.Images, out: o.Out, reference: o.Reference = None, overw
 
 @app.command()
 def nuclei(
-    images: o.Images, out: o.Out, mpp: o.Mpp = None, cache: o.Cache = True, overwrite: o.Overwrite = False
+    images: o.Images,
+    out: o.Out,
+    mpp: o.Mpp = None,
+    cache: o.Cache = True,
+    cluster: o.Cluster = None,
+    overwrite: o.Overwrite = False,
 ) -> None:
     """Count and outline nuclei, with no training."""
     typer.echo(call("nuclei", locals()))
@@ -268,4 +277,7 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A Windows pipe cannot encode every file name.
+    # Importing the libraries makes a million objects, and searching them for cycles is a quarter of the start-up.
+    gc.set_threshold(200_000, 20, 50)
+    atexit.register(gc.freeze)
     app()

@@ -36,6 +36,12 @@ TargetMpp = Annotated[float | None, Option(help="The target's microns a pixel.",
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The seed of every random choice.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote there.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=_MACHINE)]
-Precision = Annotated[str, Option(help="auto, float32 or bfloat16.", rich_help_panel=_MACHINE)]
+Precision = Annotated[
+    str, Option(help="auto, float32, bfloat16 or, to embed with a ResNet, int8.", rich_help_panel=_MACHINE)
+]
 Cache = Annotated[bool, Option(help="Keep features between runs.", rich_help_panel=_MACHINE)]
 Stages = Annotated[str | None, Option(help="The stages in order: a,b,c.", show_default="by their numbers")]
+Cluster = Annotated[
+    str | None,
+    Option(help="A dask scheduler's address, to spread the images over its workers.", rich_help_panel=_MACHINE),
+]

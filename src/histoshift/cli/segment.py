@@ -87,6 +87,7 @@ def segment_run(
     device: o.Device = "auto",
     precision: o.Precision = "auto",
     cache: o.Cache = True,
+    cluster: o.Cluster = None,
     overwrite: o.Overwrite = False,
 ) -> None:
     """Outline and measure objects, for QuPath and in tables."""

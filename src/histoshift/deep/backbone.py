@@ -10,25 +10,9 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from histoshift.deep import alexnet  # noqa: F401  # Importing it tells timm of it.
+from histoshift.deep.pixels import PixelNetwork
 from histoshift.deep.weights import LOADING_ARGUMENTS, Encoder, EncoderSpec
 from histoshift.errors import WeightsError
-
-
-class PixelNetwork(nn.Module):
-    """Takes ``(images, height, width, 3)`` pixels in 0 to 255, and normalises them as its ``network`` expects."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, network: Any, mean: list[float], std: list[float]) -> None:
-        super().__init__()
-        self.network = network
-        self.register_buffer("mean", 255 * torch.tensor(mean), persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(std), persistent=False)
-        self.input_dtype = torch.float32
-
-    def normalised(self, pixels: Tensor) -> Tensor:
-        return ((pixels - self.mean) / self.std).to(self.input_dtype).permute(0, 3, 1, 2)
 
 
 class Backbone(PixelNetwork):

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from histoshift.deep.backbone import PixelNetwork
+from histoshift.deep.pixels import PixelNetwork
 from histoshift.device import Device
 from histoshift.executor import batched, imap
 
@@ -29,6 +28,12 @@ class FastNetwork:
         on_cpu = device.kind == "cpu"
         # Every batch has one size, so that an image's features do not depend on its neighbours.
         self.batch = 1 if on_cpu else batch
+        if device.precision == "int8":
+            from histoshift.deep.integer import IntegerResNet
+
+            with one_thread():
+                self.backbone = IntegerResNet(backbone)  # type: ignore[arg-type, assignment]
+            return
         pack = on_cpu and torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
         with torch.no_grad():
             sample = torch.randint(256, (1, *shape), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -37,27 +42,30 @@ class FastNetwork:
             self.backbone.network.to(device.dtype, memory_format=torch.channels_last)
             self.backbone.input_dtype = device.dtype
             if pack:
-                with _one_thread():  # The best layout depends on the thread count.
+                with one_thread():  # The best layout depends on the thread count.
                     _pack(self.backbone, trace.shapes, rectified)
         self.backbone.to(device.name)
 
     def map(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Yield the output for each uint8 image, in order."""
         # Whole images side by side scale better than one image split over cores, and do not stall on a busy PC.
-        with _one_thread() as cores:
-            streams = cores if self.device.kind == "cpu" else 1
-            for outputs in imap(self._run, batched(images, self.batch), workers=streams):
+        with one_thread() as cores:
+            # An accelerator gets two, so that one batch is stacked and copied while the other runs.
+            streams = {"cpu": cores, "cuda": 2}.get(self.device.kind, 1)
+            batches = batched(images, self.batch)
+            alone = streams == 1 and self.device.kind == "cpu"
+            for outputs in map(self._run, batches) if alone else imap(self._run, batches, workers=streams):
                 yield from outputs
 
     def _run(self, images: list[np.ndarray]) -> np.ndarray:
         torch.get_num_threads()  # This gives a new thread torch's thread count before oneDNN first asks for it.
-        padded = np.stack(images + images[-1:] * (self.batch - len(images)))
+        padded = torch.from_numpy(np.stack(images + images[-1:] * (self.batch - len(images))))
         with torch.inference_mode():
-            return self.backbone(torch.from_numpy(padded).to(self.device.name))[: len(images)].cpu().numpy()
+            return self.backbone(self.device.holding(padded))[: len(images)].cpu().numpy()
 
     def _fold(self, trace: "_Trace", sample: Tensor, fuse_relu: bool) -> set[str]:
         """Fold each batch norm into the convolution before it. Return the convolutions that a ReLU then follows."""
-        pairs = trace.chains(nn.Conv2d, (nn.BatchNorm2d, BatchNormAct2d))
+        pairs = trace.chains(("BatchNorm2d", "BatchNormAct2d"))
         if not pairs:
             return set()
         folded = copy.deepcopy(self.backbone)
@@ -70,7 +78,7 @@ class FastNetwork:
         if (again.output - trace.output).abs().max() > 1e-3 * trace.output.abs().max():
             return set()
         self.backbone = folded
-        relus = again.chains(nn.Conv2d, (nn.ReLU,)) if fuse_relu else {}
+        relus = again.chains(("ReLU",)) if fuse_relu else {}
         relus = {first: second for first, second in relus.items() if folded.get_submodule(second).inplace}
         for name in relus.values():
             folded.set_submodule(name, nn.Identity())
@@ -78,7 +86,8 @@ class FastNetwork:
 
 
 @contextmanager
-def _one_thread() -> Iterator[int]:
+def one_thread() -> Iterator[int]:
+    """Yield how many threads torch had, for the caller to run that many jobs side by side."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -115,14 +124,14 @@ class _Trace:
         for hook in hooks:
             hook.remove()
 
-    def chains(self, first: type, second: tuple[type, ...]) -> dict[str, str]:
-        """Names of layers of type ``first`` whose output goes to one layer only, of a type in ``second``."""
+    def chains(self, second: tuple[str, ...]) -> dict[str, str]:
+        """Names of convolutions whose output goes to one layer only, of a type named in ``second``."""
         users = Counter(maker for maker, _ in self._links)
         return {
             a: b
             for a, b in self._links
-            if type(self._modules[a]) is first
-            and type(self._modules[b]) in second
+            if type(self._modules[a]) is nn.Conv2d
+            and type(self._modules[b]).__name__ in second
             and users[a] == self._calls[a] == self._calls[b] == 1
         }
 

@@ -143,7 +143,7 @@ class _Means:
 
 def run_batch(task: Task, batch: Batch, device: Device, progress: float) -> dict[str, Tensor]:
     """The task's outputs for one batch, on the device and in its precision."""
-    tensors = {name: torch.from_numpy(array).to(device.name) for name, array in batch.items()}
+    tensors = {name: device.holding(torch.from_numpy(array)) for name, array in batch.items()}
     with torch.autocast(device.kind, torch.bfloat16, enabled=device.precision == "bfloat16"):
         return task(tensors, progress)
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from histoshift.deep.backbone import PixelNetwork, timm_network
+from histoshift.deep.backbone import timm_network
+from histoshift.deep.pixels import PixelNetwork
 from histoshift.deep.weights import Encoder, EncoderSpec
 from histoshift.errors import SettingError
 

@@ -3,8 +3,10 @@
 import logging
 import os
 import sqlite3
+import time
 import zlib
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ import safetensors.numpy
 from histoshift.executor import batched
 
 log = logging.getLogger(__name__)
+_SAVE_SECONDS = 2
 Arrays = dict[str, np.ndarray]
 
 
@@ -53,6 +56,24 @@ class Cache:
             if len(found) >= len(rows) or not self.enabled:
                 return
             self._start_afresh()
+
+    @contextmanager
+    def gathering(self) -> Iterator[Callable[[str, Arrays], None]]:
+        """Yield a function that keeps an entry. Entries are written together every few seconds, and at the end."""
+        unsaved: dict[str, Arrays] = {}
+        due = [time.monotonic() + _SAVE_SECONDS]
+
+        def keep(key: str, arrays: Arrays) -> None:
+            unsaved[key] = arrays
+            if time.monotonic() > due[0]:
+                self.put(unsaved)
+                unsaved.clear()
+                due[0] = time.monotonic() + _SAVE_SECONDS
+
+        try:
+            yield keep
+        finally:
+            self.put(unsaved)
 
     def _execute(self, statement: str, parameters: list[tuple]) -> list[tuple]:
         if not self.enabled:

@@ -17,6 +17,7 @@ from histoshift.io.suffixes import SLIDE_SUFFIXES, TIFF_SUFFIXES
 PLAUSIBLE_MPP = (0.05, 10.0)
 #: An image with more pixels than this is a slide, whatever its format.
 PHOTO_PIXELS = 50_000_000
+_SMALL_SIDE = 2048
 _BAND_PIXELS = 16_000_000
 
 Box = tuple[float, float, float, float]
@@ -143,6 +144,13 @@ def measure_slide(path: Path, mpp: float | None) -> tuple[int, float | None]:
             return max(image.size), mpp
     with open_slide(path, mpp) as slide:
         return max(slide.width, slide.height), slide.mpp
+
+
+def is_small(job: tuple) -> bool:
+    """Whether the image at ``job[0]`` is too small to be worth cutting up between cores."""
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(job[0]) as image:
+        return max(image.size) <= _SMALL_SIDE and job[0].suffix.lower() not in SLIDE_SUFFIXES
+    return False
 
 
 def series_of(path: Path) -> str:

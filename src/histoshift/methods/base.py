@@ -139,6 +139,11 @@ def content_order(rows: np.ndarray) -> np.ndarray:
     return np.argsort(packed.view(f"V{packed.shape[1] * packed.itemsize}").ravel(), kind="stable")
 
 
+def even_sample(rows: np.ndarray, most: int) -> np.ndarray:
+    """The numbers of at most this many rows, in ``content_order`` and evenly spread over it."""
+    return content_order(rows)[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]
+
+
 def one_hot(codes: np.ndarray, classes: int) -> np.ndarray:
     """``(rows, classes)`` indicators. A negative code gives a row of zeros."""
     return (codes[:, None] == np.arange(classes)).astype(np.float64)

@@ -6,13 +6,13 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from histoshift.methods.base import content_order
+from histoshift.methods.base import even_sample
 from histoshift.methods.kernels import squared_distances
 
 #: With fewer distinct target images than this, the source stands in as the reference.
 MIN_REFERENCE = 30
 _MOST_ROWS = 1500
-_AXES = 96
+_AXES, _BLOCK = 96, 4096
 _CORE = 0.85
 _FOLDS = 4
 
@@ -39,8 +39,7 @@ class Familiarity:
         """
         small = len(np.unique(groups)) < MIN_REFERENCE
         rows, groups = (source, np.arange(len(source))) if small else (target, groups)
-        order = content_order(rows)
-        order = order[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_ROWS)).astype(int)]
+        order = even_sample(rows, _MOST_ROWS)
         rows, folds = rows[order].astype(np.float64), pd.factorize(groups[order])[0] % _FOLDS
         distances = np.sort(squared_distances(rows, rows), axis=1)[:, len(rows) // 8]
         for _ in range(2):
@@ -68,5 +67,7 @@ class Familiarity:
 
     def distances(self, rows: np.ndarray) -> np.ndarray:
         """Each row's Mahalanobis distance."""
+        if len(rows) > _BLOCK:
+            return np.concatenate([self.distances(rows[at : at + _BLOCK]) for at in range(0, len(rows), _BLOCK)])
         centred = rows - self.centre
         return np.sqrt(((centred**2).sum(axis=1) - ((centred @ self.axes.T) ** 2).sum(axis=1)).clip(min=0) / self.floor)

@@ -1,9 +1,13 @@
 """Similarities, nearest neighbours and graphs."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
-_BLOCK = 8_000_000
+from histoshift.executor import imap
+
+_BLOCK = 500_000
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
@@ -19,21 +23,37 @@ def squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 def gaussian_from_products(products: np.ndarray, left: np.ndarray, right: np.ndarray, gamma: float) -> np.ndarray:
     """Turn ``left @ right.T`` into ``exp(-gamma * squared distance)``, in place."""
-    products *= 2 * gamma
-    products -= gamma * np.einsum("ij,ij->i", left, left)[:, None]
-    products -= gamma * np.einsum("ij,ij->i", right, right)
-    return np.exp(products, out=products)
+    down, across = (gamma * np.einsum("ij,ij->i", rows, rows) for rows in (left, right))
+
+    def convert(rows: slice) -> None:
+        block = products[rows]
+        block *= 2 * gamma
+        block -= down[rows, None]
+        block -= across
+        np.exp(block, out=block)
+
+    by_blocks(convert, products.shape)
+    return products
+
+
+def by_blocks(work: Callable[[slice], None], shape: tuple[int, ...]) -> None:
+    """Call ``work`` on slices of a matrix's rows, each small enough for the processor's cache, on every core."""
+    step = max(1, _BLOCK // max(1, shape[1]))
+    list(imap(work, [slice(start, start + step) for start in range(0, shape[0], step)]))
 
 
 def largest(similarity: np.ndarray, count: int, *, skip_diagonal: bool = False) -> np.ndarray:
     """The columns of each row's ``count`` largest entries, in no order."""
     found = np.empty((len(similarity), count), dtype=np.intp)
-    step = max(1, _BLOCK // similarity.shape[1])
-    for start in range(0, len(similarity) if count else 0, step):
-        block = -similarity[start : start + step]
+
+    def search(rows: slice) -> None:
+        block = -similarity[rows]
         if skip_diagonal:
-            np.fill_diagonal(block[:, start:], np.inf)
-        found[start : start + step] = np.argpartition(block, count - 1, axis=1)[:, :count]
+            np.fill_diagonal(block[:, rows.start :], np.inf)
+        found[rows] = np.argpartition(block, count - 1, axis=1)[:, :count]
+
+    if count:
+        by_blocks(search, similarity.shape)
     return found
 
 

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import cg
 from scipy.special import expit, logit, softmax
 
 from histoshift.errors import SettingError
-from histoshift.methods.base import Adapter, content_order, group_means, one_hot
+from histoshift.methods.base import Adapter, content_order, even_sample, group_means, one_hot
 from histoshift.methods.calibration import (
     capped_scale,
     held_out_accuracy,
@@ -22,8 +22,7 @@ from histoshift.methods.calibration import (
 from histoshift.methods.kernels import graph_of, largest, squared_distances, unit_rows
 from histoshift.methods.linear import logistic_regression
 
-#: The target's graph has at most this many nodes, drawn evenly. Every other row is placed on it as a new row is.
-MAX_NODES = 4000
+_SAMPLED_A_NODE = 10
 _ROWS_PER_NEIGHBOUR = 12
 _EVIDENCE_ROWS = 50
 _KNOWN_WEIGHT = 10.0
@@ -51,6 +50,9 @@ class RobustUDALSP(Adapter):
         How fast a link weakens as its two ends' scores differ. This is what lets a rare class survive.
     max_iter : int
         Rounds of alignment.
+    max_nodes : int
+        The target's graph has at most this many nodes. A larger target is sampled evenly, and every other row is
+        placed on that graph as a new row is. ``sampled_`` says whether that happened.
     prevalence : mapping from class to share, optional
         The target's known mix. Classes that are left out share the rest. By default all classes weigh the same.
     sensitivity : float, optional
@@ -74,6 +76,7 @@ class RobustUDALSP(Adapter):
         anchor: float = 0.3,
         edge: float = 3.0,
         max_iter: int = 1,
+        max_nodes: int = 4000,
         prevalence: Mapping[Any, float] | None = None,
         sensitivity: float | None = None,
         positive: Any = None,
@@ -85,6 +88,7 @@ class RobustUDALSP(Adapter):
         self.anchor = anchor
         self.edge = edge
         self.max_iter = max_iter
+        self.max_nodes = max_nodes
         self.prevalence = prevalence
         self.sensitivity = sensitivity
         self.positive = positive
@@ -116,12 +120,13 @@ class RobustUDALSP(Adapter):
             weights /= sizes[groups]
         order = content_order(source)
         cases = np.asarray(next(ids for ids in (cases, copies, np.arange(len(source))) if ids is not None))
-        self._learn(source[order], codes[order], weights[order], cases[order], _nodes(target, target_copies), *known)
+        nodes, self.sampled_ = _nodes(target, target_copies, self.max_nodes)
+        self._learn(source[order], codes[order], weights[order], cases[order], nodes, *known)
         return self._label_target(target)
 
     def check_settings(self, classes: list) -> None:
         """Refuse settings that cannot work with these classes. ``fit`` does so too."""
-        self._require_positive("C", "anchor")
+        self._require_positive("C", "anchor", "max_nodes")
         if self.sensitivity is not None and not 0 < self.sensitivity < 1:
             raise SettingError(f"The sensitivity must lie between 0 and 1, such as 0.98, not {self.sensitivity}.")
         self._shares(classes)
@@ -280,12 +285,11 @@ def smooth(graph: sparse.csr_array, scores: np.ndarray, pull: np.ndarray) -> np.
     return np.column_stack([cg(system, pull * column, rtol=1e-10)[0] for column in scores.T])
 
 
-def _nodes(target: np.ndarray, copies: ArrayLike | None) -> np.ndarray:
-    order = content_order(target)
-    if copies is not None:
-        target = group_means(target[order], np.asarray(copies)[order])
-        order = content_order(target)
-    return target[order[np.linspace(0, len(order) - 1, min(len(order), MAX_NODES)).astype(int)]]
+def _nodes(target: np.ndarray, copies: ArrayLike | None, most: int) -> tuple[np.ndarray, bool]:
+    """Each group of copies as one row, and whether these are only a sample."""
+    rows = even_sample(target, _SAMPLED_A_NODE * most)
+    distinct = target[rows] if copies is None else group_means(target[rows], np.asarray(copies)[rows])
+    return distinct[even_sample(distinct, most)], len(distinct) > most or len(rows) < len(target)
 
 
 def _code(name: Any, classes: list, role: str) -> int:

@@ -4,7 +4,13 @@ import numpy as np
 from scipy import linalg, sparse
 
 from histoshift.methods.base import Adapter, one_hot
-from histoshift.methods.kernels import gaussian_from_products, neighbour_graph, normalised_laplacian, unit_rows
+from histoshift.methods.kernels import (
+    by_blocks,
+    gaussian_from_products,
+    neighbour_graph,
+    normalised_laplacian,
+    unit_rows,
+)
 from histoshift.methods.mmd import mean_differences, unit_frobenius
 
 # Above this many rows, float32 halves the time and the memory, and moves the outputs by about 1e-4.
@@ -100,7 +106,8 @@ class WeightSolver:
     """
 
     def __init__(self, kernel: np.ndarray, penalty: sparse.csr_array, lam: float, labels: np.ndarray) -> None:
-        system = sparse.csr_array(penalty, dtype=kernel.dtype) @ kernel
+        system, penalty = np.empty_like(kernel), sparse.csr_array(penalty, dtype=kernel.dtype)
+        by_blocks(lambda rows: np.copyto(system[rows], penalty[rows] @ kernel), kernel.shape)
         system[np.diag_indices_from(system)] += lam
         # LAPACK factors the transpose in place, where the matrix itself would be copied.
         self._factors = linalg.lu_factor(system.T, overwrite_a=True, check_finite=False)
@@ -110,7 +117,7 @@ class WeightSolver:
     def solve(self, factor: np.ndarray) -> np.ndarray:
         """The weights ``w``, ``(rows, classes)``, for ``U = factor``."""
         spread = self._inverse(factor)
-        gather = (self._kernel @ factor.astype(self._kernel.dtype)).T.astype(np.float64)
+        gather = (np.ascontiguousarray(factor.T, self._kernel.dtype) @ self._kernel).astype(np.float64)
         capacitance = np.eye(factor.shape[1]) + gather @ spread
         return self._unaligned - spread @ np.linalg.solve(capacitance, gather @ self._unaligned)
 

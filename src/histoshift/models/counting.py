@@ -1,6 +1,7 @@
 """From an image file to its nuclei, a tile at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from histoshift.histology.nuclei import Steps, contours, estimate_mpp, separate
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.cache import Arrays
 from histoshift.io.shapes import polygons_of
-from histoshift.io.slides import Slide, no_resolution, open_slide
+from histoshift.io.slides import Slide, is_small, no_resolution, open_slide
 from histoshift.progress import track
 
 _WORKING_MPP, _COARSEST_MPP = 0.5, 4.0
@@ -68,12 +69,22 @@ def count_nuclei(job: tuple[Path, float | None], tile: int = _TILE) -> Arrays | 
                 points = np.vstack([np.zeros((0, 2), np.int32), *rings]) * shrink + np.array([left, top], np.int32)
                 return points, np.array(list(map(len, rings)), np.int32)
 
-            tiles = imap(of_tile, corners) if len(corners) > 1 else map(of_tile, corners)
+            tiles = imap(of_tile, corners)
             found = [(np.zeros((0, 2), np.int32), np.zeros(0, np.int32)), *track(tiles, job[0].name, len(corners))]
     except ImageError as error:
         return error
     points, lengths = map(np.concatenate, zip(*found, strict=True))
     return {"points": points, "lengths": lengths, "image": np.array([mpp, bool(slide.mpp), tissue.area])}
+
+
+def nucleus_counter() -> Callable[[list], Iterator[Arrays | ImageError]]:
+    """Small images are counted side by side. A large one's tiles already keep every core busy."""
+
+    def count(jobs: list) -> Iterator[Arrays | ImageError]:
+        for small, run in groupby(jobs, is_small):
+            yield from (imap if small else map)(count_nuclei, run)
+
+    return count
 
 
 def nucleus_shapes(found: Arrays) -> Iterator[np.ndarray]:

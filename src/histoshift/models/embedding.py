@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 
 from histoshift.deep.weights import Encoder
 from histoshift.errors import ImageError, InputError
-from histoshift.executor import imap
+from histoshift.executor import imap, run_jobs
 from histoshift.io.cache import Arrays, Cache
 from histoshift.io.features import Features
 from histoshift.io.files import data_hash, file_hash
@@ -29,7 +29,6 @@ log = logging.getLogger(__name__)
 
 # Raise this whenever the same file and encoder would give other arrays, so that old cache entries are passed over.
 _PIPELINE = 3
-_SAVE_EVERY = 64
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,7 @@ class Hardware:
     device: str = "auto"
     precision: str = "auto"
     cache: bool = True
+    cluster: str | None = None
 
 
 class Embedder:
@@ -57,15 +57,24 @@ class Embedder:
     def device(self) -> "Device":
         from histoshift.device import choose_device
 
-        return choose_device(self.hardware.device, self.hardware.precision)
+        return choose_device(self.hardware.device, self.hardware.precision, integers=True)
 
     @cached_property
     def network(self) -> "FastNetwork":
-        from histoshift.deep.backbone import load_backbone
+        from histoshift.deep.dinov2 import DINOv2
         from histoshift.deep.inference import FastNetwork
 
         size = self.encoder.spec.size
+        if self.device.precision != "int8" and (lean := DINOv2.of(self.encoder)):
+            return FastNetwork(lean, self.device, (size, size, 3))
+        from histoshift.deep.backbone import load_backbone
+
         return FastNetwork(load_backbone(self.encoder), self.device, (size, size, 3))
+
+    def __reduce__(self) -> tuple:
+        """A cluster's worker builds its own network, in this machine's precision."""
+        encoder = replace(self.encoder, weights=self.encoder.weights.absolute())
+        return Embedder, (encoder, Hardware(self.hardware.device, self.device.precision, cache=False))
 
     def embed(self, images: ImageSet, tiling: Tiling) -> ImageSet:
         """The same set with ``features`` and ``hashes``. Unreadable images move to ``skipped``."""
@@ -79,22 +88,18 @@ class Embedder:
         found: dict[str, Arrays | ImageError] = dict(self.cache.get(keys))
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}
         if missing:
-            results = track(
-                self._compute(list(missing.values()), tiling), f"Embedding {images.origin.name}", len(missing)
-            )
-            unsaved: dict[str, Arrays] = {}
-            try:
+            results = run_jobs(partial(self._worker, tiling), list(missing.values()), self.hardware.cluster)
+            results = track(results, f"Embedding {images.origin.name}", len(missing))
+            with self.cache.gathering() as keep:
                 for result, key in zip(results, missing, strict=True):
                     found[key] = result
                     if not isinstance(result, ImageError):
-                        unsaved[key] = result
-                    if sum(len(entry["box"]) for entry in unsaved.values()) >= _SAVE_EVERY:
-                        self.cache.put(unsaved)
-                        unsaved = {}
-            finally:
-                self.cache.put(unsaved)
+                        keep(key, result)
         log.info("%s: %d embedded, %d from the cache.", images.origin.name, len(missing), len(keys) - len(missing))
         return _assembled(images, [found[key] for key in keys], self.encoder.spec.name, self.identity)
+
+    def _worker(self, tiling: Tiling) -> Callable[[list], Iterator[Arrays | ImageError]]:
+        return partial(self._compute, tiling=tiling)
 
     def _compute(self, jobs: list[tuple[Path, float | None]], tiling: Tiling) -> Iterator[Arrays | ImageError]:
         """Decode in one set of threads while the network runs in another. Yield each image's arrays in order."""

@@ -11,7 +11,8 @@ from histoshift.catalog import METHODS
 from histoshift.deep.weights import Encoder
 from histoshift.errors import SettingError, unknown
 from histoshift.io.inputs import ImageSet
-from histoshift.methods import Adapter, RobustUDALSP
+from histoshift.methods import Adapter, RobustUDALSP, Unadapted
+from histoshift.methods.base import content_order
 from histoshift.methods.familiarity import MIN_REFERENCE
 from histoshift.metrics.groups import independent_groups
 from histoshift.models.duplicates import copy_groups, image_digests
@@ -19,6 +20,7 @@ from histoshift.models.predictor import Predictor
 from histoshift.models.screen import Screen
 from histoshift.models.tiles import WHOLE, Tiling
 
+_MOST_FITTED = 40_000
 Parameters = str | Mapping[str, float] | None
 
 
@@ -78,6 +80,10 @@ class SitePair:
         """Fit one estimator, handing it as much as it can use."""
         source, target = self.source.tiles, self.target.tiles
         usable = self._usable[target.owner]
+        if isinstance(estimator, RobustUDALSP | Unadapted):
+            # Neither learns more from more rows than these, and a copy of a million would fill the memory.
+            order = content_order(target.values) if usable.sum() > _MOST_FITTED else np.zeros(0, int)
+            usable[np.delete(order[usable[order]], np.s_[:: -(-usable.sum() // _MOST_FITTED)])] = False
         if not isinstance(estimator, RobustUDALSP):
             return estimator.fit(source.values, self.labels, X_target=target.values[usable])
         given = self._given[target.owner]

@@ -1,18 +1,22 @@
 """From an image file to its objects. This is the work that a thread, or a cluster's worker, does."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import shapely
 
-from histoshift.device import Device
+from histoshift.deep.inference import one_thread
+from histoshift.device import choose_device
 from histoshift.errors import ImageError
+from histoshift.executor import imap
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.cache import Arrays
-from histoshift.io.slides import open_slide
+from histoshift.io.slides import is_small, open_slide
 from histoshift.models.segmenter import Segmenter
 from histoshift.segment.finding import Finder, Found
 
@@ -44,12 +48,23 @@ class Outlined:
 
 
 class Outliner:
-    """Called with an image's path, its microns a pixel, and the member of the model to use."""
+    """Each job is an image's path, its microns a pixel, and the member of the model to use."""
 
-    def __init__(self, model: Segmenter, device: Device) -> None:
-        self._finder = lru_cache(2)(lambda member: Finder(model.network(member), model.scale, device))
+    def __init__(self, model: Segmenter, device: str, precision: str) -> None:
+        self._device = choose_device(device, precision)
+        self._finder = lru_cache(2)(lambda member: Finder(model.network(member), model.scale, self._device))
 
-    def __call__(self, job: tuple[Path, float | None, int]) -> Arrays | ImageError:
+    def __call__(self, jobs: list[tuple[Path, float | None, int]]) -> Iterator[Arrays | ImageError]:
+        for (member, small), own in groupby(jobs, lambda job: (job[2], is_small(job))):
+            self._finder(member)
+            run = list(own)
+            if small and len(run) > 1 and self._device.kind == "cpu":
+                with one_thread() as cores:
+                    yield from imap(self._outline, run, workers=cores)
+            else:
+                yield from map(self._outline, run)
+
+    def _outline(self, job: tuple[Path, float | None, int]) -> Arrays | ImageError:
         path, mpp, member = job
         try:
             with open_slide(path, mpp) as slide:

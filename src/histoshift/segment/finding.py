@@ -1,6 +1,7 @@
 """Find objects in an image of any size, holding only a few tiles and the outlines in memory."""
 
 import copy
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -38,6 +39,7 @@ class Finder:
 
     def __init__(self, net: UNet | OriginalUNet, scale: Scale, device: Device) -> None:
         self.net, self.scale, self.device = net, scale, device
+        self._building = threading.Lock()
         self._network = lru_cache(8)(lambda size: FastNetwork(copy.deepcopy(net), device, (*size[::-1], 3), batch=4))
 
     def find(self, slide: Slide, tissue: Tissue | None, name: str = "", shift: int = 0) -> list[Found]:
@@ -57,7 +59,9 @@ class Finder:
             box = (corner[0] - border) * step, (corner[1] - border) * step, size[0] * step, size[1] * step
             return slide.read(box, size, mirror=True)
 
-        outputs = self._network(size).map(imap(read, corners, workers=1))
+        with self._building:
+            network = self._network(size)
+        outputs = network.map(imap(read, corners, workers=1))
         pieces: list[Found] = []
         cores: list[shapely.Polygon] = []
         for logits, corner in zip(track(outputs, f"Segmenting {name}", len(corners)), corners, strict=True):

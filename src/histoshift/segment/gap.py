@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from histoshift.deep.backbone import PixelNetwork
+from histoshift.deep.pixels import PixelNetwork
 from histoshift.deep.training import Batch, Feed, Schedule, Task, train
 from histoshift.device import Device
 from histoshift.executor import batched

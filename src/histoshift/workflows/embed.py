@@ -30,6 +30,7 @@ def embed(
     device: str = "auto",
     precision: str = "auto",
     cache: bool = True,
+    cluster: str | None = None,
     overwrite: bool = False,
 ) -> Result:
     """Write ``features``, ``image``, ``encoder``, and ``label`` and ``case`` where known, to the file ``out``.
@@ -50,7 +51,9 @@ def embed(
         with opened_model(encoder) as folder:
             tiling = Tiling(**read_json(folder / DESCRIPTION)["tiling"]).for_new_images(mpp)
     path.parent.mkdir(parents=True, exist_ok=True)
-    found = Embedder(open_encoder(encoder, stain, reference), Hardware(device, precision, cache)).embed(found, tiling)
+    found = Embedder(open_encoder(encoder, stain, reference), Hardware(device, precision, cache, cluster)).embed(
+        found, tiling
+    )
     remove_leftovers(path)
     write_features(path, found.table, found.tiles)
     rows, tiles = counted(len(found), "image"), len(found.tiles.owner)

@@ -17,7 +17,7 @@ from histoshift.io.runs import new_run
 from histoshift.io.sheets import with_passed_columns, write_table
 from histoshift.io.slides import open_slide
 from histoshift.io.studies import read_unannotated
-from histoshift.models.counting import count_nuclei, nucleus_shapes, steps_in
+from histoshift.models.counting import nucleus_counter, nucleus_shapes, steps_in
 from histoshift.models.embedding import Hardware, hash_images
 from histoshift.report.nuclei import step_pictures
 from histoshift.report.page import write_report
@@ -31,7 +31,13 @@ _PIPELINE = 1
 
 
 def nuclei(
-    images: StrPath, out: StrPath, *, mpp: float | None = None, cache: bool = True, overwrite: bool = False
+    images: StrPath,
+    out: StrPath,
+    *,
+    mpp: float | None = None,
+    cache: bool = True,
+    cluster: str | None = None,
+    overwrite: bool = False,
 ) -> Result:
     """Write each image's nuclei as GeoJSON for QuPath. The result's ``table`` is ``nuclei.csv``."""
     settings = plain_settings(locals())
@@ -44,7 +50,7 @@ def nuclei(
             row: (data_hash("nuclei", _PIPELINE, key, own), (path, own)) for row, (key, path, own) in enumerate(pairs)
         }
         rows, failures = {}, {}
-        for row, found in cached_results(run, Hardware(cache=cache), lambda: count_nuclei, jobs):
+        for row, found in cached_results(run, Hardware(cache=cache, cluster=cluster), nucleus_counter, jobs):
             if isinstance(found, ImageError):
                 failures[row] = str(found)
             else:

@@ -1,7 +1,7 @@
 """Segment a study into a run folder: GeoJSON, masks, ``slides.csv`` and ``objects.csv``."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -95,7 +95,12 @@ def _outlined(
     shared = data_hash("outlines", _PIPELINE, asdict(model.scale), device.precision)
     keys = {row: data_hash(shared, digests[own], study.hashes[row], mpps[row]) for row, own in members.items()}
     jobs = {row: (keys[row], (paths[row], mpps[row], members[row])) for row in sorted(members, key=members.__getitem__)}
-    for row, result in cached_results(run, hardware, partial(Outliner, model, device), jobs):
+    for row, result in cached_results(
+        run,
+        hardware,
+        partial(Outliner, replace(model, folder=model.folder.absolute()), hardware.device, device.precision),
+        jobs,
+    ):
         yield row, result if isinstance(result, ImageError) else Outlined.from_arrays(result)
 
 

@@ -24,6 +24,7 @@ def predict(
     device: str = "auto",
     precision: str = "auto",
     cache: bool = True,
+    cluster: str | None = None,
     overwrite: bool = False,
 ) -> Result:
     """Classify ``images`` with the model in ``run``, with no source images and no refitting.
@@ -36,7 +37,9 @@ def predict(
         if new.features is None:
             weights = predictor.encoder if encoder is None else open_encoder(encoder)
             weights = weights or open_encoder(known_encoder(predictor.encoder_name, f"The model in {run}"))
-            new = Embedder(weights, Hardware(device, precision, cache)).embed(new, predictor.tiling.for_new_images(mpp))
+            new = Embedder(weights, Hardware(device, precision, cache, cluster)).embed(
+                new, predictor.tiling.for_new_images(mpp)
+            )
         width = predictor.classifier.n_features_in_
         check_same_encoder(new, predictor.encoder_name, predictor.identity, width, f"the model in {run}")
         earlier = read_run(run)

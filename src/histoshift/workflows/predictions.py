@@ -132,6 +132,7 @@ def _record_estimates(run: Run, predictor: Predictor, table: pd.DataFrame, group
         lines.append(
             f"For {model.sensitivity:.1%} sensitivity, {predictor.positive} is called from p = {model.threshold_:.3f}."
         )
+    run.record["graph"] = {"nodes": len(model.nodes_), "sampled": bool(model.sampled_)}
     run.record["given_prevalence"] = model.prevalence
     counted_rows = ~table["reason"].isin(["blank", "blurred"]).to_numpy()
     if counted_rows.sum() > 1:

@@ -23,6 +23,7 @@ def segment_run(
     device: str = "auto",
     precision: str = "auto",
     cache: bool = True,
+    cluster: str | None = None,
     overwrite: bool = False,
 ) -> Result:
     """Write GeoJSON, a mask and measurements for each image. The result's ``table`` is ``slides.csv``.
@@ -34,7 +35,9 @@ def segment_run(
     study.mpps(mpp)
     model.choose(study)
     with new_run(out, "segment run", settings, input_paths(study, also=[run]), overwrite=overwrite) as output:
-        study, table = write_outlines(output, model, hash_images(study), mpp, Hardware(device, precision, cache))
+        study, table = write_outlines(
+            output, model, hash_images(study), mpp, Hardware(device, precision, cache, cluster)
+        )
         record_inputs(output, target=study)
         output.record |= {"renames": earlier.get("renames", {}), "stage_order": earlier.get("stage_order", [])}
         check_unseen(output, earlier, study)
