@@ -16,8 +16,8 @@ from shapely.geometry.base import BaseGeometry
 from histoshift.io.files import atomic
 from histoshift.io.shapes import Outline, paint, polygons_of
 
-#: Bright colours that stand out on pink and purple.
-PALETTE = [(0, 200, 90), (255, 200, 0), (0, 170, 255), (255, 90, 0), (0, 230, 220), (255, 255, 255), (60, 60, 60)]
+#: Okabe and Ito's colours, which colour-blind readers can tell apart; first those that stand out most on tissue.
+PALETTE = [(240, 228, 66), (86, 180, 233), (213, 94, 0), (0, 158, 115), (255, 255, 255), (0, 114, 178), (0, 0, 0)]
 _TILE = 512
 
 

@@ -20,7 +20,7 @@ def step_pictures(pixels: np.ndarray, steps: Steps) -> list[tuple[str, str]]:
     views = [pixels, steps.haematoxylin, 255 * steps.dark, colours[steps.labels], pixels]
     views = [cv2.resize(view, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_LINEAR) for view in views]
     rings = [np.round(ring * zoom).astype(np.int32) for ring in contours(steps.labels)]
-    cv2.polylines(views[-1], rings, True, colour_of(1), 1, cv2.LINE_AA)
+    cv2.polylines(views[-1], rings, True, colour_of(0), 1, cv2.LINE_AA)
     titles = "The image", "Haematoxylin", "Threshold", "Watershed", "Outlines"
     return list(zip(titles, map(jpeg, views), strict=True))
 

@@ -24,7 +24,12 @@ _UNSURE = (CANNOT_TELL, "can't tell", "unsure", "?")
 _BLIND = re.compile(r"(audit-[0-9a-f]{8})-\d+(\.\w+)?$")
 _USEFUL_WIDTH = 0.25
 _SCORE = "{value:.1%} ({low:.1%} to {high:.1%})"
-_TITLES = {"precision": "positive predictive value"}
+_TITLES = {
+    "accuracy": "accuracy: images called rightly",
+    "sensitivity": "sensitivity: positives that it finds",
+    "specificity": "specificity: negatives that it clears",
+    "precision": "positive predictive value",
+}
 
 
 @dataclass(frozen=True)
@@ -115,11 +120,13 @@ class AuditResult:
 
     @property
     def heading(self) -> str:
+        value, low, _ = self.metrics["accuracy"].values()
+        answer = "" if value is None else f"The model is right on about {value:.0%} of these images, and very likely on {low:.0%} or more. "
         taken = f" The positive class is {self.positive}." if self.positive else ""
-        return f"A blinded audit of {self.n} of the {counted(self.images, 'image')}, with 95% intervals.{taken}"
+        return f"{answer}A blinded audit of {self.n} of the {counted(self.images, 'image')} gives these scores and 95% intervals.{taken}"
 
     def __str__(self) -> str:
-        return "\n".join([self.heading, "", *(f"{title:27}{text}" for title, text in self.rows), "", *self.notes])
+        return "\n".join([self.heading, "", *(f"{title:40}{text}" for title, text in self.rows), "", *self.notes])
 
 
 def score_audit(

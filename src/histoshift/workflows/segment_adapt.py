@@ -185,7 +185,7 @@ def _before_and_after(run: Run, model: Segmenter, images: ImageSet, table: pd.Da
     rows, paths = table[table["model"] != "source"].drop_duplicates("model").head(_MOST_SHOWN), images.paths
     return [
         (
-            f"Stage {row['model']}: {row['image']}",
+            f"Stage {row['model']}: {paths[index].name}",
             [
                 saved_outline_pictures(paths[index], run.stage / row[name], model.classes)[0]
                 for name in ("geojson_before", "geojson")

@@ -15,7 +15,7 @@ function start(main) {
     item("#audit", "Audit", "a small random sample, one key an image, to measure its accuracy. Do this before you look at its answers."),
     item("#browse", "Browse", "its answers by class, confidence, flag and case."),
     item("#improve", "Improve", "it by labelling the images that it would learn most from."),
-    item("#report", "Report:", "the summary, the evidence and a methods paragraph.")));
+    item("#report", "Report", "on it with a summary, the evidence and a methods paragraph.")));
 }
 
 const PAGES = {
