@@ -78,19 +78,22 @@ def main():
     kidney, work = (options.data / "kidney").resolve(), options.work.resolve()
     work.mkdir(parents=True, exist_ok=True)
 
-    def by_stage(name, setting=(0.3, 1.0)):
+    def by_stage(name, setting=(0.3, 0.6)):
         study, chosen = write_study(kidney, work, name), dict(zip(("source_share", "gap_weight"), setting, strict=True))
         out = work / f"{name}-{setting[0]}-{setting[1]}-{options.patches}"
         once(histoshift.segment_adapt, options.model, study, out=out, prior="circle", patches=options.patches, **chosen)
         return [
-            [row[key]["value"] or 0.0 for key in ("dice_before", "dice")]
+            [row[key]["value"] or 0.0 for key in ("dice_before", "dice", "area_ratio")]
             for row in histoshift.evaluate(out, study).stages
         ]
 
-    header = ["synthetic disease", *(f"{stage} {model}" for stage in STAGES for model in ("source", "adapted"))]
+    header = [
+        "synthetic disease",
+        *(f"{stage} {model}" for stage in STAGES for model in ("source", "adapted", "area ratio")),
+    ]
     print_table(header, ([name, *np.ravel(by_stage(name))] for name in options.diseases), 3)
     if options.search:
-        grid = list(product((0.3, 0.6), (1.0, 2.0)))
+        grid = list(product((0.3, 0.6), (0.6, 2.0)))
         best = search(lambda name, setting: np.mean(by_stage(name, setting), axis=0)[1], options.diseases, grid)
         rows = ([name, *setting, np.mean(by_stage(name, setting), axis=0)[1]] for name, setting in best.items())
         print_table(["synthetic disease", "r_S", "w_gap", "Dice"], rows, 3)

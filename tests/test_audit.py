@@ -52,11 +52,26 @@ def test_intervals_cover_the_truth(prevalence):
     assert np.mean(covered) >= 0.93
 
 
+def test_intervals_cover_with_many_classes():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(100):
+        counts = np.array([rng.multinomial(6, np.where(np.arange(9) == own, 0.97, 0.03 / 8)) for own in range(9)])
+        score = weighted_scores(counts, np.full(9, 100), None)["accuracy"]
+        covered.append(score["low"] <= 0.97 <= score["high"])
+    assert np.mean(covered) >= 0.93
+
+
+def test_images_that_cannot_be_told_do_not_weigh():
+    audit = Audit("a", [""] * 50, [0] * 25 + [1] * 25, list(range(50)), [500, 500])
+    result = score_audit(audit, np.repeat([-1, 0, 0, 1], [20, 5, 10, 15]), {"classes": ["a", "b"]}, "b")
+    assert result.metrics["accuracy"]["value"] == pytest.approx((100 + 300) / 600)
+
+
 def test_a_rare_disease_needs_more_labels_and_the_audit_says_how_many():
     def scored(size):
         half = size // 2
         audit = Audit("a", [""] * size, [0] * half + [1] * (size - half), list(range(size)), [9500, 500])
-        return score_audit(audit, np.array(audit.strata), ["benign", "malignant"], "malignant")
+        return score_audit(audit, np.array(audit.strata), {"classes": ["benign", "malignant"]}, "malignant")
 
     needed = scored(50).labels_for_sensitivity
     assert f"About {needed} labels" in str(scored(50)) and not scored(needed + 2).notes and scored(needed // 2).notes
@@ -92,7 +107,7 @@ def test_the_audit_as_a_sheet(run, sites, tmp_path):
     histoshift.export(run, tmp_path / "export")
     assert "A blinded audit of 20" in (tmp_path / "export" / "report.html").read_text("utf-8")
     histoshift.predict(tmp_path / "export", sites / "source", run, overwrite=True)
-    assert list((run / "labels").glob("*.key.json"))
+    assert "no longer holds" in error_of("evaluate", run, sheet)
 
 
 def test_labels_that_the_model_was_given_are_not_audited(sites, encoder, tmp_path):
@@ -108,7 +123,7 @@ def test_labels_that_the_model_was_given_are_not_audited(sites, encoder, tmp_pat
 
 def test_no_exported_byte_holds_a_planted_name(sites, staged, encoder, tmp_path):
     name, home = "Zebedee", tmp_path / "Zebedee"
-    weights, rows = shutil.copytree(encoder, home / f"{name}-weights"), []
+    weights, rows = shutil.copytree(encoder, home / f"resnet50 ({name})"), []
     state = safetensors.torch.load((weights / "model.safetensors").read_bytes())
     safetensors.torch.save_file(state, weights / "model.safetensors", {"owner": name})
     text = PngImagePlugin.PngInfo()

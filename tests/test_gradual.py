@@ -14,12 +14,14 @@ from histoshift.device import Device
 from histoshift.errors import InputError
 from histoshift.io.inputs import ImageSet
 from histoshift.io.shapes import paint
-from histoshift.io.staging import stage_ranks
+from histoshift.io.staging import is_control, stage_ranks
 from histoshift.models.segmenter import Member, Segmenter
 from histoshift.segment import gap, guard
 from histoshift.segment.control import CirclePrior, accepted, patch_cost, source_prior
+from histoshift.segment.labelling import Guess
 from histoshift.segment.sampling import Sample
 from histoshift.segment.steps import STEPS
+from histoshift.segment.windows import LEFT_OUT, STATUS
 from tests.helpers import discs, error_of, read_table
 
 QUICK = {"patches": 8, "rounds": 2, "mpp": 0.5}
@@ -101,6 +103,16 @@ def test_signs_of_collapse(now, word):
 
 def test_stages_are_ordered_as_people_write_them():
     assert stage_ranks(sheet(stage=["Day 14", "day 3", "healthy", "week 1", "d7"])).tolist() == [3, 1, 0, 2, 2]
+    for order in ("day -7,day 3,day 7", "0,3d,10d,2w,3 mo,1 year"):
+        assert stage_ranks(sheet(stage=order.split(","))).tolist() == list(range(order.count(",") + 1))
+    for order in ("normal,adjacent normal,tumour", "-,+,++"):
+        assert stage_ranks(sheet(stage=order.split(",")), order).tolist() == [0, 1, 2]
+    assert list(map(is_control, ["Sham operated", "", "IR control", "uncontrolled diabetes"])) == [
+        True,
+        True,
+        True,
+        False,
+    ]
     words = sheet(stage=["severe", "normal", "Mild"])
     assert stage_ranks(words, "normal, mild, severe").tolist() == [2, 0, 1]
     for unclear in (words, sheet(stage=["1", "2a", "2b"])):
@@ -179,3 +191,19 @@ def test_studies_that_cannot_be_adapted_to(adapted, segmenter, staged, tmp_path)
     assert "already adapted" in failure(adapted.path, staged)
     assert "--stages lacks day 3" in failure(segmenter, staged, "--stages", "day 0,day 14")
     assert "between 0 and 1" in failure(segmenter, staged, "--source-share", "1")
+
+
+def test_the_papers_preset(segmenter, staged, tmp_path):
+    record = histoshift.segment_adapt(
+        segmenter, staged, tmp_path, preset="paper", epochs=1, **QUICK | {"rounds": 1}
+    ).record
+    assert record["plan"].items() >= {"prior": "circle", "step": "plain", "guard": False}.items()
+    assert record["plan"]["recipe"]["schedule"].items() >= {"optimiser": "adam", "rate": 1e-5, "batch": 1}.items()
+
+
+def test_wide_doubt_is_left_out_but_edges_are_not():
+    confidence = np.ones((40, 40))
+    confidence[:, 5:8] = confidence[:, 20:35] = 0.8
+    guess = Guess(*np.zeros((2, 40, 40), np.uint8), confidence, np.zeros((0, 2)))
+    status = guess.window(np.zeros((40, 40, 3)), STEPS["teacher"].least_confidence).truth[20, :, STATUS]
+    assert np.flatnonzero(status == LEFT_OUT).tolist() == list(range(20, 35))

@@ -19,6 +19,7 @@ from histoshift.io.studies import read_study
 from histoshift.models.embedding import hash_images
 from histoshift.models.intermediate import tissue_patches
 from histoshift.progress import listen
+from histoshift.workflows.stepwise import read_chain
 from tests.helpers import annotate, cells, error_of, field, read_table, write_encoder
 
 QUICK = {"epochs": 2, "batch_size": 8}
@@ -139,3 +140,11 @@ def test_other_architectures_train(name, size, sites, tmp_path):
     write_encoder(tmp_path / name, name, size)
     result = histoshift.finetune(sites / "source", tmp_path / "run", arch=tmp_path / name, epochs=1)
     assert (result.path / "report.html").read_text("utf-8").count("Called ") >= 4
+
+
+def test_neither_starting_weights_nor_an_earlier_step_have_seen_a_test_case(sites, encoder, tmp_path):
+    first = histoshift.finetune(sites / "source", tmp_path / "a", arch=encoder, epochs=1)
+    second = histoshift.finetune(sites / "source", tmp_path / "b", arch=first.path, epochs=1, seed=1)
+    assert set(second.table["image"]) <= set(first.table["image"]) and "would leak" in str(second)
+    (step,) = read_chain([], sites / "target", r"-(\d\d)")
+    assert set(step.images.column("case")) == {"00", "01"}

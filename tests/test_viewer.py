@@ -84,6 +84,16 @@ def test_filters_details_and_a_queue_apart_from_the_audit(own_run, sites, encode
     ).table
     told = set(improved["image"][improved["known"] != ""])
     assert len(told) == 11 and not told & set(json.loads(key.read_text())["images"])
+    with histoshift.view(tmp_path / "new", browser=False, audit_size=2) as viewer:
+        request(viewer, "queue/improve/0/0", "POST")
+    assert told < set(read_table(tmp_path / "new" / "labels" / "known.csv")["name"])
+    with histoshift.view(
+        own_run, browser=False, audit_size=20, images=shutil.copytree(sites / "target", tmp_path / "moved")
+    ) as viewer:
+        assert (
+            json.loads(request(viewer, "queue/audit")[1])["done"] == 8
+            and request(viewer, "thumbnail/audit/0")[0] == 200
+        )
 
 
 def test_a_whole_audit_by_keyboard_with_a_reload(page, own_run, sites):
@@ -103,11 +113,15 @@ def test_a_whole_audit_by_keyboard_with_a_reload(page, own_run, sites):
         page.reload()
         for number in range(4, 9):
             press(number, "12"[number % 2])
+        page.get_by_text("Every image has an answer").wait_for()
+        assert "%" not in page.inner_text("#result")
+        page.keyboard.press("Enter")
         page.get_by_text("A blinded audit of 7 of the 20 images").wait_for()
         assert histoshift.evaluate(own_run, sheet).rows[0][1] in page.inner_text("#result")
         assert not any(
             word in url for url in page.urls for word in ("synthetic", "benign", "malignant", "/image/", "/details/")
         )
+        assert request(viewer, "undo/audit", "POST")[0] == 409
         assert "A blinded audit of 7" in (own_run / "report.html").read_text("utf-8")
         page.get_by_role("link", name="Browse").click()
         page.locator(".gallery a").first.click()
@@ -139,9 +153,10 @@ def test_corrections_are_kept_and_become_training_data(segmenter, study, staged,
             200,
         ]
         plain, drawn = (request(viewer, f"tile/image/4/{layer}/0/0/0")[1] for layer in ("plain", "corrected"))
+        assert request(viewer, "outlines/4")[1] == mine
         assert plain != drawn and drawn.startswith(b"\xff\xd8")
     histoshift.segment_run(segmenter, staged, found.path, mpp=0.5, overwrite=True)
-    assert sorted(path.read_bytes() for path in (found.path / "corrections").iterdir()) == [b"[]", mine]
+    assert sorted(path.read_bytes() for path in (found.path / "corrections").rglob("*.geojson")) == [b"[]", mine]
     annotate(found.path / "outlines" / "5.geojson", [("Vessel", shape) for shape in discs(5)])
     options = {"encoder": encoder, "mpp": 0.5, "epochs": 1, "patches": 4, "corrections": found.path}
     assert histoshift.segment_train(study, tmp_path / "new", **options).record["classes"] == [

@@ -64,7 +64,7 @@ def segment_adapt(
     source_share: Annotated[
         float | None, Option(help="r_S: the source's share of a round.", show_default="0.3")
     ] = None,
-    gap_weight: Annotated[float | None, Option(help="w_gap: more gives fewer rounds.", show_default="1")] = None,
+    gap_weight: Annotated[float | None, Option(help="w_gap: more gives fewer rounds.", show_default="0.6")] = None,
     threshold: Annotated[float | None, Option(help="c_thresh: a patch's highest cost.", show_default="1")] = None,
     patches: Annotated[int | None, Option(min=4, help="Patches a stage.", show_default="160")] = None,
     epochs: Annotated[int | None, Option(min=1, help="Epochs a round.", show_default="1")] = None,

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from histoshift.catalog import ALEXNET, ENCODERS
+from histoshift.catalog import ALEXNET, ENCODERS, METHODS
 from histoshift.errors import WeightsError
 from histoshift.io.cache import cache_folder
 from histoshift.io.files import data_hash, file_hash, read_json, write_json
@@ -76,6 +76,13 @@ def find_encoder(name: str) -> Encoder:
     return _described(short, _fetch(repository, CONFIG), _fetch(repository, WEIGHTS))
 
 
+def public_name(name: str) -> str:
+    """An encoder's name if it is a published one. Any other is the user's own word, and becomes a hash."""
+    published = "|".join([*ENCODERS, ALEXNET, r"timm/[a-z0-9_.-]+", r"custom-[0-9a-f]{8}"])
+    steps = "|".join(["finetuned", *METHODS])
+    return name if re.fullmatch(rf"({published})(\+macenko| \(({steps})\))*", name) else f"custom-{data_hash(name)[:8]}"
+
+
 def carried_folder() -> Path:
     """Where a folder named by a short name stands in for the download."""
     return cache_folder() / "weights"
@@ -110,7 +117,7 @@ def write_timm_folder(folder: Path, encoder: Encoder) -> None:
     preprocessing = {"input_size": [3, spec.size, spec.size], "license": spec.licence}
     preprocessing |= {"mean": spec.mean, "std": spec.std, "interpolation": spec.interpolation}
     config = {"architecture": spec.architecture, "model_args": spec.arguments, "pretrained_cfg": preprocessing}
-    write_json(folder / CONFIG, config)
+    write_json(folder / CONFIG, config | ({"stain": spec.stain} if spec.stain else {}))
     shutil.copyfile(encoder.weights, folder / WEIGHTS)
 
 
@@ -181,4 +188,5 @@ def _spec(name: str, config: dict[str, Any], weights: Path) -> EncoderSpec:
         digest=file_hash(weights),
         licence=listed.licence if listed else preprocessing.get("license") or "not stated",
         arguments=config.get("model_args") or {},
+        stain=config.get("stain"),
     )

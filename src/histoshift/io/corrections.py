@@ -2,24 +2,22 @@
 
 from pathlib import Path
 
-from histoshift.io.files import file_hash
+from filelock import FileLock
+
+from histoshift.io.files import file_hash, write_bytes
 from histoshift.io.runs import inside, read_run
 
 FOLDER = "corrections"
 
 
-def correction_files(run: Path, geojson: str) -> list[Path]:
-    """The saved corrections of one of a run's outline files, oldest first: ``NAME.geojson``, ``NAME.2.geojson`` ..."""
-    files: list[Path] = []
-    while (run / _name(geojson, len(files) + 1)).is_file():
-        files.append(inside(run, _name(geojson, len(files) + 1)))
-    return files
-
-
-def next_correction(run: Path, geojson: str) -> Path:
-    """A name that is not yet taken."""
-    inside(run, geojson)
-    return run / _name(geojson, len(correction_files(run, geojson)) + 1)
+def add_correction(run: Path, geojson: str, content: bytes) -> Path:
+    """Save a correction of one of a run's outline files, as the next of ``corrections/NAME.versions/N.geojson``."""
+    folder = _own_name(run, geojson).with_suffix(".versions")
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        file = folder / f"{max((int(path.stem) for path in _versions(run, geojson)), default=0) + 1}.geojson"
+        write_bytes(file, content, durable=True)
+    return file
 
 
 def edited(run: Path, files: list[str]) -> list[bool]:
@@ -29,13 +27,27 @@ def edited(run: Path, files: list[str]) -> list[bool]:
 
 
 def latest_corrections(run: Path, files: list[str]) -> list[Path | None]:
-    """For each outline file, its last saved correction, else the file itself if it has been saved over."""
-    return [
-        [run / name if changed else None, *correction_files(run, name)][-1]
-        for name, changed in zip(files, edited(run, files), strict=True)
-    ]
+    """For each outline file, the newest of its last version, ``corrections/NAME.geojson``, and itself if edited."""
+
+    def latest(name: str, changed: bool) -> Path | None:
+        found = [
+            path
+            for path in (*_versions(run, name)[-1:], _own_name(run, name), *[run / name] * changed)
+            if path.is_file()
+        ]
+        return max(
+            (inside(run, str(path.relative_to(run))) for path in found),
+            key=lambda path: path.stat().st_mtime,
+            default=None,
+        )
+
+    return list(map(latest, files, edited(run, files)))
 
 
-def _name(geojson: str, version: int) -> str:
-    stem = Path(geojson).as_posix().partition("/")[2].removesuffix(".geojson").replace("..", "__")
-    return f"{FOLDER}/{stem}{f'.{version}' if version > 1 else ''}.geojson"
+def _versions(run: Path, geojson: str) -> list[Path]:
+    files = _own_name(run, geojson).with_suffix(".versions").glob("*.geojson")
+    return sorted((path for path in files if path.stem.isdecimal()), key=lambda path: int(path.stem))
+
+
+def _own_name(run: Path, geojson: str) -> Path:
+    return run.joinpath(FOLDER, *inside(run, geojson).resolve().relative_to(run.resolve()).parts[1:])

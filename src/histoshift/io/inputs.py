@@ -149,8 +149,11 @@ def labelled_rows(images: ImageSet, renames: Renames = None, *, strict: bool = T
     return replace(images, table=table).skip({int(row): reason for row in np.flatnonzero(labels == "")})
 
 
-def with_cases(images: ImageSet, pattern: str | None) -> ImageSet:
-    """Read each image's case from its file's name: the pattern's first group, or else all that it matches."""
+def with_cases(images: ImageSet, pattern: str | None, *, strict: bool = True) -> ImageSet:
+    """Read each image's case from its file's name: the pattern's first group, or else all that it matches.
+
+    Unless ``strict``, an image whose name does not match keeps the case that it has.
+    """
     if pattern is None:
         return images
     try:
@@ -160,7 +163,8 @@ def with_cases(images: ImageSet, pattern: str | None) -> ImageSet:
             f"--case-pattern '{pattern}' is not a regular expression ({error}). Try '^[^_]+'."
         ) from error
     cases = [match and match.group(min(1, match.re.groups)) for match in found]
-    if lacking := [name for name, case in zip(images.table["image"], cases, strict=True) if not case]:
+    cases = cases if strict else [new or old for new, old in zip(cases, images.column("case").tolist(), strict=True)]
+    if strict and (lacking := [name for name, case in zip(images.table["image"], cases, strict=True) if not case]):
         raise InputError(f"--case-pattern finds no case in {some(lacking, 3)} of {images.origin}. Widen the pattern.")
     return replace(images, table=images.table.assign(case=one_spelling(map(str, cases))))
 

@@ -62,7 +62,12 @@ def write_table(path: Path, table: pd.DataFrame, *, durable: bool = False) -> No
 
 def with_passed_columns(table: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:
     """Add the input's own columns to a table of results. One whose name is taken gains the prefix ``input_``."""
-    passed = given.drop(columns="image").rename(columns=lambda name: f"input_{name}" if name in table else name)
+    passed = given.drop(columns="image")
+    for name in [name for name in passed if name in table]:
+        free = f"input_{name}"
+        while free in table or free in passed:
+            free = f"input_{free}"
+        passed = passed.rename(columns={name: free})
     return pd.concat([table, passed], axis=1)
 
 

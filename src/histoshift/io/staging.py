@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,15 +11,19 @@ from histoshift.io.inputs import ImageSet
 from histoshift.io.labels import fold
 
 Order = str | Sequence[str] | None
-_DAYS = {r"hour|\d ?h$": 1 / 24, r"week|wk|^w ?\d": 7, "month": 30}
-_HEALTHY = re.compile("(?<!un)healthy|(?<!ab)normal|control|ctrl|sham|baseline|contralateral|^(none|n/?a|-)$")
+_UNITS = {"hours?|hrs?|h": 1 / 24, "days?|d": 1, "weeks?|wks?|w": 7, "months?|mos?": 30, "years?|yrs?|y": 365}
+_DAYS = {re.compile(rf"(?<![a-z])({unit})(?![a-z])"): days for unit, days in _UNITS.items()}
+_HEALTHY = "healthy|normal|controls?|ctrl|sham|baseline|contralateral"
+_FIRST, _UNKNOWN = (-np.inf,), (np.inf,)
 
 
 def stage_order(stage: str) -> tuple[float, ...]:
     """A sort key in which day 3 comes before week 1 and day 14. A healthy stage with no number comes first."""
-    days = next((days for unit, days in _DAYS.items() if re.search(unit, fold(stage))), 1)
-    numbers = tuple(days * float(number.replace(",", ".")) for number in re.findall(r"\d+(?:[.,]\d+)?", stage))
-    return numbers or (-1 if _HEALTHY.search(fold(stage)) else np.inf,)
+    text = fold(stage)
+    days = next((days for unit, days in _DAYS.items() if unit.search(text)), 1)
+    numbers = re.findall(r"(?:(?<!\w)-)?\d+(?:[.,]\d+)?", text)
+    healthy = re.search(rf"(?<![a-z])({_HEALTHY})(?![a-z])", text)
+    return tuple(days * float(number.replace(",", ".")) for number in numbers) or (_FIRST if healthy else _UNKNOWN)
 
 
 def same_stage(first: str, second: str) -> bool:
@@ -28,7 +33,8 @@ def same_stage(first: str, second: str) -> bool:
 
 def is_control(disease: str) -> bool:
     """Whether a ``disease`` cell is empty or says that there is none."""
-    return not disease or bool(_HEALTHY.search(fold(disease)))
+    whole, word = rf"({_HEALTHY}|none|n/?a|-|)( \w+)?", r"(?<![a-z])(controls?|ctrl|sham|contralateral)(?![a-z])"
+    return bool(re.fullmatch(whole, fold(disease)) or re.search(word, fold(disease)))
 
 
 def stage_ranks(images: ImageSet, order: Order = None) -> np.ndarray:
@@ -36,15 +42,20 @@ def stage_ranks(images: ImageSet, order: Order = None) -> np.ndarray:
     stages = images.column("stage").tolist()
     if not all(stages):
         raise InputError(f"{images.origin}: {images.column('image')[stages.index('')]} has no stage. Fill it in.")
-    keys = {stage: _stage_key(stage) for stage in stages}
+    keys: dict[str, Any] = {stage: _stage_key(stage) for stage in stages}
     if order is not None:
-        ordered = [_stage_key(name) for name in (order.split(",") if isinstance(order, str) else order)]
-        if lacking := sorted(stage for stage, key in keys.items() if key not in ordered):
+        ordered = order.split(",") if isinstance(order, str) else list(order)
+        for stage in keys:
+            alike = [name for name in ordered if fold(name) == fold(stage)] or [
+                n for n in ordered if same_stage(n, stage)
+            ]
+            keys[stage] = alike[0] if alike else None
+        if lacking := sorted(stage for stage, key in keys.items() if key is None):
             raise InputError(f"--stages lacks {some(lacking)}, found in {images.origin}. List all, healthy first.")
     else:
         ordered = sorted(set(keys.values()))
-        later = [numbers for numbers, _ in ordered if numbers != (-1,)]
-        if len(later) > 1 and ((np.inf,) in later or len(set(later)) < len(later)):
+        orders = [key[0] for key in set(keys.values())]
+        if len(set(orders)) < len(orders) or (_UNKNOWN in orders and len(set(orders) - {_FIRST}) > 1):
             raise InputError(
                 f"{images.origin}: cannot tell the order of the stages ({some(keys, 10)}). "
                 "Give it as --stages a,b,c with the healthy one first."
@@ -53,7 +64,6 @@ def stage_ranks(images: ImageSet, order: Order = None) -> np.ndarray:
 
 
 def _stage_key(stage: str) -> tuple[tuple[float, ...], str]:
-    words = re.sub(
-        r"days?|weeks?|wks?|months?|hours?|stage|grade|^[dw](?= ?\d)|(?<=\d) ?[dh]$|[\W\d_]", "", fold(stage)
-    )
-    return stage_order(stage), "" if stage_order(stage) == (-1,) else words
+    """Its order, and whatever else it says besides its number and unit."""
+    words = rf"(?<![a-z])({'|'.join([*_UNITS, _HEALTHY, 'stage|grade'])})(?![a-z])|[\s\d_.,-]"
+    return stage_order(stage), re.sub(words, "", fold(stage)) if stage_order(stage) != _UNKNOWN else fold(stage)

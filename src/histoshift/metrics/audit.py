@@ -47,16 +47,19 @@ def weighted_scores(counts: np.ndarray, sizes: np.ndarray, positive: int | None,
     """
     classes, rng = len(sizes), np.random.default_rng(seed)
     prior = np.where(np.eye(classes), _JEFFREYS, _JEFFREYS / (classes - 1))
-    drawn = rng.gamma(counts + prior, size=(min(_DRAWS, 10**7 // classes**2), classes, classes))
+    # With many strata, half an imagined error in each would outweigh the real ones, so a lighter prior is drawn too.
+    priors = np.stack([prior, prior * min(1, 2 / max(1, int((sizes > 0).sum())))])
+    drawn = rng.gamma(counts + priors[:, None], size=(2, min(_DRAWS, 10**7 // classes**2), classes, classes)) + 1e-300
     with np.errstate(invalid="ignore", divide="ignore"):
         tables = (
             np.where(sizes[:, None], sizes[:, None] * one / one.sum(axis=-1, keepdims=True), 0)
-            for one in (counts[None], drawn)
+            for one in (counts[None], *drawn)
         )
-        values, replicates = (_scores(table, positive) for table in tables)
+        values, *replicates = (_scores(table, positive) for table in tables)
     scores: dict[str, Score] = {}
     for name, (value,) in values.items():
-        low, high = np.percentile(replicates[name], [2.5, 97.5])
+        ends = np.percentile([own[name] for own in replicates], [2.5, 97.5], axis=1)
+        low, high = ends.min(), ends.max()
         found = {"value": float(value), "low": float(min(low, value)), "high": float(max(high, value))}
         scores[name] = dict.fromkeys(found) if np.isnan(value) else dict(found)
     return scores

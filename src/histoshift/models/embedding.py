@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from histoshift.deep.weights import Encoder
+from histoshift.deep.weights import Encoder, public_name
 from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap, run_jobs
 from histoshift.io.cache import Arrays, Cache
@@ -40,6 +40,11 @@ class Hardware:
     cache: bool = True
     cluster: str | None = None
 
+    @property
+    def own_device(self) -> str:
+        """A cluster's workers may have a device that this machine lacks."""
+        return "auto" if self.cluster else self.device
+
 
 class Embedder:
     """Embeds sets of images with one encoder. The network is built only if the cache lacks an image."""
@@ -57,7 +62,7 @@ class Embedder:
     def device(self) -> "Device":
         from histoshift.device import choose_device
 
-        return choose_device(self.hardware.device, self.hardware.precision, integers=True)
+        return choose_device(self.hardware.own_device, self.hardware.precision, integers=True)
 
     @cached_property
     def network(self) -> "FastNetwork":
@@ -167,7 +172,11 @@ def hash_images(images: ImageSet) -> ImageSet:
 def check_same_encoder(images: ImageSet, encoder: str, identity: str, width: int | None, other: str) -> None:
     """Refuse features that another encoder made. Names are compared only where an identity is unknown."""
     ours = images.tiles
-    same = ours.identity == identity if ours.identity and identity else ours.encoder == encoder
+    same = (
+        ours.identity == identity
+        if ours.identity and identity
+        else encoder in (ours.encoder, public_name(ours.encoder))
+    )
     if not same or width not in (None, ours.values.shape[1]):
         detail = " with other weights or settings" if ours.encoder == encoder else ""
         raise InputError(

@@ -170,7 +170,9 @@ def split_images(images: ImageSet, seed: int, *, test: bool = True) -> tuple[Ima
     # Numbered by content, so that names and order do not change the split.
     groups = pd.Series(images.hashes).groupby(groups).transform("min").to_numpy(dtype=str)
     parts = split_groups(labels, groups, images.column("split"), seed)
-    parts = parts if test else np.where(parts == "test", "train", parts)
+    if not test:
+        parts[parts == "test"] = "train"
+        parts[np.isin(groups, groups[~np.isin(labels, labels[parts == "train"])])] = "train"
     if lacking := sorted(set(labels) - set(labels[parts == "train"])):
         raise InputError(f"{images.origin} leaves no training image of {some(lacking)}. Give more cases of each class.")
     if "val" not in parts or (test and "test" not in parts):

@@ -50,10 +50,15 @@ class Plan:
     guard: bool
     most_rounds: int
     source_share: float = 0.3
-    gap_weight: float = 1.0
+    gap_weight: float = 0.6
     threshold: float = 1.0
     rounds: int | None = None
     control: bool = True
+
+    def for_network(self, unpadded: bool) -> Self:
+        """The original U-Net takes the paper's 492 pixels, and the other a multiple of 16."""
+        side, drawn = (492 if unpadded else -(-own // 16) * 16 for own in (self.side, self.recipe.side))
+        return replace(self, side=side, recipe=replace(self.recipe, side=drawn))
 
 
 DEFAULT = Plan(

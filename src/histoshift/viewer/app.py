@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from histoshift.errors import HistoshiftError, ImageError
 from histoshift.io.annotations import MAX_BYTES, read_outlines
-from histoshift.io.corrections import next_correction
+from histoshift.io.corrections import add_correction
 from histoshift.io.files import write_bytes
 from histoshift.io.runs import inside
 from histoshift.io.slides import open_slide
@@ -95,6 +95,10 @@ def build_app(results: Results, pictures: Pictures, labelling: Labelling | None,
         queue(name).undo()
         return queue(name).state()
 
+    def seal(request: Request) -> dict[str, Any]:
+        queue("audit").seal()  # type: ignore[attr-defined]
+        return queue("audit").state()
+
     def report(request: Request) -> Response:
         page = inside(results.folder, "report.html").read_bytes()
         return Response(page, media_type="text/html", headers={"Content-Security-Policy": _REPORT_POLICY})
@@ -104,7 +108,7 @@ def build_app(results: Results, pictures: Pictures, labelling: Labelling | None,
 
     def outlines(request: Request, row: int) -> Response:
         file = inside(results.folder, results.table["geojson"].iloc[row])
-        return FileResponse(file, media_type="application/geo+json", filename=file.name)
+        return FileResponse(results.correction(row) or file, media_type="application/geo+json", filename=file.name)
 
     async def correct(request: Request) -> Response:
         if int(request.headers.get("content-length", MAX_BYTES + 1)) > MAX_BYTES:
@@ -115,7 +119,7 @@ def build_app(results: Results, pictures: Pictures, labelling: Labelling | None,
     routes = [_route(f"/{url}", partial(_static, *entry)) for url, entry in _FILES.items()]
     routes += [
         _route("/report", report),
-        _route("/run", lambda request: results.summary() | {"folder": str(results.folder)}),
+        _route("/run", lambda request: results.summary()),
         _route("/classes", lambda request: {"kind": results.kind, "classes": results.classes}),
         _route("/images/{page:int}", images),
         _route("/details/{row:int}", lambda request, row: results.details(row)),
@@ -126,6 +130,7 @@ def build_app(results: Results, pictures: Pictures, labelling: Labelling | None,
         _route("/queue/{name}", lambda request, name: queue(name).state()),
         _route("/queue/{name}/{position:int}/{code}", answer, "POST"),
         _route("/undo/{name}", undo, "POST"),
+        _route("/seal", seal, "POST"),
         Route("/correction/{row:int}", correct, methods=["POST"]),
     ]
     failures: dict[Any, Any] = dict.fromkeys((LookupError, Conflict, HistoshiftError, OSError), _failure)
@@ -150,12 +155,11 @@ def _jpeg(content: bytes) -> Response:
 
 def _keep_correction(results: Results, row: int, content: bytes) -> Path:
     """Check an uploaded file against its image, then save it under a new name."""
-    file = next_correction(results.folder, results.table["geojson"].iloc[row])
+    geojson = inside(results.folder, results.table["geojson"].iloc[row])
     with tempfile.TemporaryDirectory() as folder, open_slide(results.path(row)) as slide:
-        write_bytes(Path(folder) / file.name, content)
-        read_outlines(Path(folder) / file.name, slide)
-    write_bytes(file, content, durable=True)
-    return file
+        write_bytes(Path(folder) / geojson.name, content)
+        read_outlines(Path(folder) / geojson.name, slide)
+    return add_correction(results.folder, results.table["geojson"].iloc[row], content)
 
 
 def _failure(request: Request, error: Exception) -> Response:

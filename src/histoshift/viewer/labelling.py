@@ -11,7 +11,7 @@ import pandas as pd
 from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap
 from histoshift.io.files import StrPath, write_bytes
-from histoshift.io.inputs import read_images
+from histoshift.io.inputs import locate, read_images
 from histoshift.io.runs import new_run
 from histoshift.io.sheets import read_sheet, write_table
 from histoshift.viewer.pictures import Pictures
@@ -29,67 +29,108 @@ class Conflict(Exception):
 class Queue:
     """Images to label in turn. The sheet on disk is the only state, so a reload or a second window loses nothing."""
 
-    def __init__(self, results: Results, rows: list[int], names: list[str], file: Path) -> None:
-        self.results, self.rows, self.names, self.file = results, rows, names, file
-        self._lock = threading.Lock()
+    def __init__(self, results: Results, rows: list[int], file: Path) -> None:
+        self.results, self.rows, self.file = results, rows, file
+        self.names = results.table["image"].iloc[rows].tolist()
+        self._lock = threading.RLock()
 
     def state(self) -> dict[str, Any]:
-        done = self._answered(self._read())
-        position = next((index for index, own in enumerate(done) if not own), None)
-        return {"total": len(self.rows), "done": sum(done), "position": position}
+        with self._lock:
+            answers = self._read()
+        position = next((index for index, name in enumerate(self.names) if name not in answers), None)
+        return {"total": len(self.rows), "done": sum(name in answers for name in self.names), "position": position}
 
     def answer(self, position: int, code: int | None) -> None:
         """``code`` is a class's number, or ``None`` for "cannot tell"."""
         with self._lock:
             if position != self.state()["position"]:
                 raise Conflict
-            table, name = self._read(), self.names[position]
-            row = {"image": name} | self._cells(None if code is None else self.results.classes[code])
-            self._write(pd.concat([table[table["image"] != name], pd.DataFrame([row])]).fillna(""))
+            self._write(
+                self._read() | {self.names[position]: CANNOT_TELL if code is None else self.results.classes[code]}
+            )
 
     def undo(self) -> None:
         with self._lock:
-            table, position = self._read(), self.state()["position"]
-            if last := self.names[:position][-1:]:
-                self._write(table[table["image"] != last[0]])
+            last = self.names[: self.state()["position"]][-1:]
+            self._write({name: label for name, label in self._read().items() if name not in last})
 
-    def _cells(self, label: str | None) -> dict[str, str]:
-        return {"label": label or "", "note": "" if label else CANNOT_TELL}
+    def _read(self) -> dict[str, str]:
+        """Answers, by the run's names for the images."""
+        raise NotImplementedError
 
-    def _read(self) -> pd.DataFrame:
-        return read_sheet(self.file) if self.file.exists() else pd.DataFrame(columns=["image", "label"], dtype=object)
+    def _write(self, answers: dict[str, str]) -> None:
+        raise NotImplementedError
 
-    def _write(self, table: pd.DataFrame) -> None:
-        write_table(self.file, table, durable=True)
 
-    def _answered(self, table: pd.DataFrame) -> list[bool]:
-        filled = set(table["image"][(table.drop(columns="image") != "").any(axis=1)])
-        return [name in filled for name in self.names]
+class KnownQueue(Queue):
+    """Its sheet is for ``--known``, and starts with the labels that this run was given."""
+
+    def _read(self) -> dict[str, str]:
+        if not self.file.exists():
+            given = self.results.table.query("known == 'yes'")
+            return dict(zip(given["image"], given["label"], strict=True))
+        table = read_sheet(self.file).reindex(columns=["image", "label", "name"], fill_value="")
+        return {name or path: label or CANNOT_TELL for path, label, name in table.itertuples(index=False)}
+
+    def _write(self, answers: dict[str, str]) -> None:
+        rows = [
+            (str(locate(self.results.root, name)), label * (label != CANNOT_TELL), name)
+            for name, label in answers.items()
+        ]
+        write_table(self.file, pd.DataFrame(rows, columns=["image", "label", "name"]), durable=True)
 
 
 class AuditQueue(Queue):
-    """Its sheet has only blind names, and its scores are shown only once every image has an answer."""
+    """Its sheet has only blind names. The scores are shown once it is sealed, and no answer can change after that."""
 
     def __init__(self, results: Results, size: int, seed: int) -> None:
         self.audit = audit = Audit.draw(results.record, results.table, results.groups, size, seed)
         rows = [results.rows_by_name[name] for name in audit.images]
-        super().__init__(results, rows, audit.blind_names, results.folder / LABELS / f"{audit.name}.csv")
+        super().__init__(results, rows, results.folder / LABELS / f"{audit.name}.csv")
+        self._seal = self.file.with_suffix(".sealed")
 
     def state(self) -> dict[str, Any]:
         state, results = super().state(), self.results
-        if state["position"] is not None or not self.rows:
+        if state["position"] is not None or not self._seal.exists():
             return state
         codes = self.audit.answers(read_images(self.file), results.classes, {})
-        scores = score_audit(self.audit, codes, results.classes, results.record["positive"])
-        publish(scores, results.folder)
-        return state | {"scores": {"heading": scores.heading, "rows": scores.rows, "notes": scores.notes}}
+        scores = score_audit(self.audit, codes, results.record, results.record["positive"])
+        shown = {"heading": scores.heading, "rows": scores.rows, "notes": scores.notes}
+        return state | {"scores": shown | {"reported": publish(scores, results.folder)}}
 
-    def _cells(self, label: str | None) -> dict[str, str]:
-        return {"label": label or CANNOT_TELL}
+    def seal(self) -> None:
+        with self._lock:
+            if super().state()["position"] is not None or not self.rows:
+                raise Conflict
+            self._write(self._read())
+            write_bytes(self._seal, b"")
 
-    def _write(self, table: pd.DataFrame) -> None:
+    def undo(self) -> None:
+        if self._seal.exists():
+            raise Conflict
+        super().undo()
+
+    def _read(self) -> dict[str, str]:
+        """A new audit starts with what earlier ones of the same images have answered."""
+        answers: dict[str, str] = {}
+        for sheet in [self.file] if self.file.exists() else sorted(self.file.parent.glob("audit-*.csv")):
+            key = sheet.with_suffix(".key.json")
+            audit = self.audit if sheet == self.file else Audit.load(key) if key.exists() else None
+            if audit and audit.target == self.audit.target:
+                real, table = dict(zip(audit.blind_names, audit.images, strict=True)), read_sheet(sheet)
+                answers |= {
+                    real[name]: label for name, label in zip(table["image"], table["label"], strict=True) if label
+                }
+        return answers
+
+    def _write(self, answers: dict[str, str]) -> None:
         self.audit.save(self.results.folder)
-        super()._write(table)
+        rows = [
+            (blind, answers[name])
+            for blind, name in zip(self.audit.blind_names, self.names, strict=True)
+            if name in answers
+        ]
+        write_table(self.file, pd.DataFrame(rows, columns=["image", "label"]), durable=True)
 
 
 class Labelling:
@@ -101,8 +142,9 @@ class Labelling:
         """The run's queue, less the audit's images."""
         results, table = self.results, self.results.optional("queue.csv")
         rows = np.array([results.rows_by_name[name] for name in ([] if table is None else table["image"])], int)
-        rows = rows[~np.isin(rows, self.audit.rows)].tolist()
-        return Queue(results, rows, [str(results.path(row)) for row in rows], results.folder / LABELS / "known.csv")
+        return KnownQueue(
+            results, rows[~np.isin(rows, self.audit.rows)].tolist(), results.folder / LABELS / "known.csv"
+        )
 
     def write_sheet(self, out: StrPath, pictures: Pictures) -> Result:
         """The audit for someone with no browser: numbered pictures, and a sheet to fill in."""
@@ -115,9 +157,9 @@ class Labelling:
                 raise InputError(f"{results.path(row)}: {error}. If the images have moved, give --images.") from error
 
         with new_run(out, "audit sheet", {}, [results.folder], overwrite=False) as run:
-            for name, content in zip(queue.names, imap(picture, queue.rows), strict=True):
+            for name, content in zip(queue.audit.blind_names, imap(picture, queue.rows), strict=True):
                 write_bytes(run.stage / name, content)
-            table = pd.DataFrame({"image": queue.names, "label": ""})
+            table = pd.DataFrame({"image": queue.audit.blind_names, "label": ""})
             write_table(run.stage / "audit.csv", table)
             queue.audit.save(results.folder)
         sheet, choices = run.folder / "audit.csv", ", ".join([*results.classes, CANNOT_TELL])

@@ -1,5 +1,6 @@
 """Thumbnails and deep-zoom tiles. Pixels are always encoded anew, so no file's metadata reaches the page."""
 
+import threading
 from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
@@ -18,7 +19,7 @@ from histoshift.report.overlays import draw_outlines, tinted
 from histoshift.viewer.results import Results
 
 TILE, THUMBNAIL = 512, 256
-_MOST_DRAWN = 5000
+_MOST_DRAWN, _THUMBNAIL_BYTES = 5000, 3_000_000
 
 
 class _Held:
@@ -35,6 +36,7 @@ class _Held:
 class Pictures:
     def __init__(self, results: Results) -> None:
         self._results, self._held, self._shapes = results, lru_cache(4)(_Held), lru_cache(4)(self._read_shapes)
+        self._reading = threading.Lock()
 
     def size(self, row: int) -> dict[str, float | None]:
         held = self._held(self._results.path(row))
@@ -44,7 +46,11 @@ class Pictures:
         """The outlines of ``row``, if it is given and has any, are drawn on it."""
         with open_slide(path) as slide:
             pixels = slide.overview(side)
-            if row is not None and self._results.kind == "outlines":
+            if (
+                row is not None
+                and self._results.kind == "outlines"
+                and self._results.outline_bytes(row) < _THUMBNAIL_BYTES
+            ):
                 self._draw(pixels, slide, row, "outlines", (0, 0), slide.width / pixels.shape[1])
         return encode_image(pixels, "JPEG")
 
@@ -63,15 +69,9 @@ class Pictures:
         return encode_image(pixels, "JPEG")
 
     def _heat(self, row: int) -> tuple[np.ndarray, np.ndarray]:
-        results = self._results
-        tiles, diseased = (
-            results.tiles[results.table["image"].iloc[row]],
-            disease_classes(results.classes, results.record["positive"]),
-        )
-        probabilities = tiles[[f"p_{name}" for name in results.classes]].to_numpy(float)
-        return tiles[["x", "y", "width", "height"]].to_numpy(float), tile_heat(
-            probabilities, np.isin(results.classes, diseased)
-        )
+        tiles, classes = self._results.tiles[row], self._results.classes
+        diseased = np.isin(classes, disease_classes(classes, self._results.record["positive"]))
+        return tiles[:, :4], tile_heat(tiles[:, 4:], diseased)
 
     def _draw(
         self, pixels: np.ndarray, slide: Slide, row: int, layer: str, corner: tuple[int, int], step: float
@@ -80,7 +80,8 @@ class Pictures:
         file = inside(results.folder, results.table[column].iloc[row]) if column else results.correction(row)
         if file is None:
             raise KeyError(layer)
-        outlines, tree = self._shapes(file, file.stat().st_mtime_ns, slide.width, slide.height)
+        with self._reading:
+            outlines, tree = self._shapes(file, file.stat().st_mtime_ns, slide.width, slide.height)
         near = tree.query(shapely.box(*corner, *np.add(corner, np.multiply(pixels.shape[1::-1], step))))
         draw_outlines(
             pixels, [outlines[i] for i in near[:: 1 + len(near) // _MOST_DRAWN]], results.classes, corner, step

@@ -15,6 +15,7 @@ from histoshift.workflows.evaluate import image_groups, read_predictions
 from histoshift.workflows.trends import staged
 
 PAGE = 60
+_DRAWN_BYTES = 80_000_000
 _FILTERS = ("label", "flag", "disease", "stage")
 _TABLES = {"predictions.csv": "classes", "slides.csv": "outlines", "nuclei.csv": "outlines"}
 
@@ -57,9 +58,14 @@ class Results:
         return self.optional("sources.csv")
 
     @cached_property
-    def tiles(self) -> dict[str, pd.DataFrame]:
-        table = self.optional("tiles.csv")
-        return {} if table is None else dict(iter(table.groupby("image")))
+    def tiles(self) -> list[np.ndarray]:
+        """For each image, its tiles' x, y, width, height and probabilities."""
+        table = pd.read_csv(inside(self.folder, "tiles.csv"), dtype={"image": "category"}, keep_default_na=False)
+        starts = np.flatnonzero(np.diff(table["image"].cat.codes)) + 1
+        return np.split(table.drop(columns=["image", "label"]).to_numpy(np.float32), starts)
+
+    def outline_bytes(self, row: int) -> int:
+        return inside(self.folder, self.table["geojson"].iloc[row]).stat().st_size
 
     @cached_property
     def _nearest(self) -> np.ndarray:
@@ -108,9 +114,9 @@ class Results:
         nearest = (
             [] if sources is None else [{"row": int(i), "label": sources["label"].iloc[i]} for i in self._nearest[row]]
         )
-        layers = {"heat": "Heat map"} if own["image"] in self.tiles else {}
+        layers = {"heat": "Heat map"} if "tiles.csv" in self.record["outputs"] else {}
         if self.kind == "outlines":
-            layers = {"outlines": "The model's outlines"}
+            layers = {"outlines": "The outlines found"} if self.outline_bytes(row) < _DRAWN_BYTES else {}
             layers |= (
                 {"before": "Before adaptation"} if own.get("geojson_before", own["geojson"]) != own["geojson"] else {}
             )
@@ -130,5 +136,14 @@ class Results:
         )
 
     def _card(self, row: int) -> dict[str, Any]:
-        names = ("image", "label", "confidence", "flag", "case", "stage", "disease", "objects", "count")
+        names = (
+            "image",
+            "label",
+            "confidence",
+            "flag",
+            "case",
+            "stage",
+            "disease",
+            "count" if self.record["command"] == "nuclei" else "objects",
+        )
         return {"row": row} | {name: self.table[name].iloc[row] for name in names if name in self.table}

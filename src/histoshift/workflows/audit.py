@@ -1,6 +1,7 @@
 """The blinded audit of a classification: its sample, its key, and its scores."""
 
 import re
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -34,13 +35,18 @@ _TITLES = {
 
 @dataclass(frozen=True)
 class Audit:
-    """A sample's key: ``images`` in the order shown, each with its stratum and its group, and the strata's sizes."""
+    """A sample's key: ``images`` in the order shown, each with its stratum and its group, and the strata's sizes.
+
+    ``predictions`` and ``target`` are the hashes of what it was drawn from.
+    """
 
     name: str
     images: list[str]
     strata: list[int]
     groups: list[int]
     sizes: list[int]
+    predictions: str = ""
+    target: str = ""
 
     @classmethod
     def draw(cls, record: dict[str, Any], table: pd.DataFrame, groups: np.ndarray, size: int, seed: int) -> Self:
@@ -52,8 +58,10 @@ class Audit:
         chosen = draw_sample(called, groups[rows], size, seed) if len(rows) else rows
         images, strata = table["image"].iloc[rows[chosen]].tolist(), called[chosen].tolist()
         sizes = np.bincount(called, minlength=len(record["classes"])).tolist()
-        name = data_hash(images, strata, sizes, record["classes"], record["inputs"]["target"]["sha256"])[:8]
-        return cls(f"audit-{name}", images, strata, groups[rows[chosen]].tolist(), sizes)
+        stamps = record["outputs"]["predictions.csv"], record["inputs"]["target"]["sha256"]
+        return cls(
+            f"audit-{data_hash(images, stamps)[:8]}", images, strata, groups[rows[chosen]].tolist(), sizes, *stamps
+        )
 
     @classmethod
     def behind(cls, sheet: ImageSet, run: Path) -> Self | None:
@@ -64,6 +72,14 @@ class Audit:
         key = run / LABELS / f"{min(names - {None})}.key.json"  # type: ignore[type-var]
         if len(names) > 1 or not key.is_file():
             raise InputError(f"{sheet.origin} is not one audit of {run}. Give the run that it was drawn from.")
+        if (audit := cls.load(key)).predictions != _stamp(run):
+            raise InputError(
+                f"{sheet.origin} audits predictions that {run} no longer holds. Audit it again with 'histoshift view'."
+            )
+        return audit
+
+    @classmethod
+    def load(cls, key: Path) -> Self:
         try:
             return cls(**read_json(key))
         except (ValueError, TypeError) as error:
@@ -121,19 +137,28 @@ class AuditResult:
     @property
     def heading(self) -> str:
         value, low, _ = self.metrics["accuracy"].values()
-        answer = "" if value is None else f"The model is right on about {value:.0%} of these images, and very likely on {low:.0%} or more. "
+        answer = (
+            ""
+            if value is None
+            else f"The model is right on about {value:.0%} of these images, and very likely on {low:.0%} or more. "
+        )
         taken = f" The positive class is {self.positive}." if self.positive else ""
-        return f"{answer}A blinded audit of {self.n} of the {counted(self.images, 'image')} gives these scores and 95% intervals.{taken}"
+        sample = f"{self.n} of the {counted(self.images, 'image')}"
+        return f"{answer}A blinded audit of {sample} gives these scores and 95% intervals.{taken}"
 
     def __str__(self) -> str:
         return "\n".join([self.heading, "", *(f"{title:40}{text}" for title, text in self.rows), "", *self.notes])
 
 
 def score_audit(
-    audit: Audit, codes: np.ndarray, classes: list[str], positive: str | None, seed: int = 0
+    audit: Audit, codes: np.ndarray, record: dict[str, Any], positive: str | None, seed: int = 0
 ) -> AuditResult:
-    """``codes`` are as ``Audit.answers`` gives them."""
-    told, sizes, positive = codes >= 0, np.array(audit.sizes), scored_class(classes, positive)
+    """``codes`` are as ``Audit.answers`` gives them, and ``record`` is the run's ``run.json``."""
+    classes, told = record["classes"], codes >= 0
+    positive = scored_class(classes, positive)
+    # Each stratum shrinks to the share of it that can be told.
+    sure, unsure = (np.bincount(audit.strata, own, len(classes)) for own in (told, codes == -1))
+    sizes = np.round(np.multiply(audit.sizes, 1 - unsure / np.maximum(sure + unsure, 1))).astype(int)
     strata, index = np.array(audit.strata, int)[told], classes.index(positive) if positive else None
     counts = stratified_counts(codes[told], strata, np.array(audit.groups, int)[told], len(classes))
     scores, needed = weighted_scores(counts, sizes, index, seed), None
@@ -145,6 +170,7 @@ def score_audit(
         )
         if code in codes
     ]
+    notes += ["The model learnt from some of these images, which flatters the scores."] * ("seen" in record)
     if empty := [name for name, size, own in zip(classes, sizes, counts, strict=True) if size and not own.any()]:
         notes.append(f"No image called {some(empty)} has a label, so nothing can be said of the whole.")
     elif index is not None:
@@ -158,16 +184,18 @@ def score_audit(
             )
             notes.append(f"So few labels cannot bound sensitivity: rare missed {positive} images escape them. {remedy}")
     confusion = confusion_matrix(codes[told], strata, len(classes)).tolist()
-    return AuditResult(int(told.sum()), positive, classes, confusion, scores, int(sizes.sum()), needed, notes)
+    return AuditResult(int(told.sum()), positive, classes, confusion, scores, sum(audit.sizes), needed, notes)
 
 
 def publish(result: AuditResult, run: Path) -> bool:
-    """Put the scores into the run's report, and beside the labels for ``export``. False if the run is read-only."""
+    """Keep the scores for ``export`` and the report, unless a larger audit is there. Say if the report took them."""
     from histoshift.report.page import add_to_report
 
-    if added := add_to_report(run, "audit", audit=result):
+    if (earlier := published(run)) and earlier.n > result.n:
+        return False
+    with suppress(OSError):  # The run is read-only.
         write_json(run / LABELS / "audit-scores.json", result.to_dict() | {"run": _stamp(run)})
-    return added
+    return add_to_report(run, "audit", audit=result)
 
 
 def published(run: Path) -> AuditResult | None:

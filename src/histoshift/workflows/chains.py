@@ -15,6 +15,7 @@ from histoshift.io.staging import Order, is_control, stage_ranks
 from histoshift.models.segmenter import Member
 from histoshift.progress import track
 from histoshift.segment.scale import Scale
+from histoshift.workflows.common import short_hashes
 
 
 class Chains:
@@ -25,14 +26,14 @@ class Chains:
             raise InputError(f"{images.origin} has no stages. Give a sheet with 'image', 'stage' and 'mask' columns.")
         self._ranks = ranks = stage_ranks(images, order)
         self.order = [str(images.column("stage")[ranks == rank][0]) for rank in range(ranks.max() + 1)]
-        self._images = replace(images, table=images.table.assign(mask=np.where(ranks == 0, images.column("mask"), "")))
+        self.images = replace(images, table=images.table.assign(mask=np.where(ranks == 0, images.column("mask"), "")))
         self._usable = images.column("split") != "test"
         self._diseases = diseases = np.array(one_spelling(images.column("disease").tolist()))
         named = any(not is_control(name) for name in diseases)
         ill = np.array([not is_control(name) or not (named or name) for name in diseases]) & (ranks > 0) & self._usable
         self._steps = sorted(set(zip(diseases[ill].tolist(), ranks[ill].tolist(), strict=True)))
         self.members = [Member("", self.order[0]), *(Member(name, self.order[rank]) for name, rank in self._steps)]
-        self.source = replace(self._images.subset((self._images.column("mask") != "") & self._usable), skipped=[])
+        self.source = replace(self.images.subset((self.images.column("mask") != "") & self._usable), skipped=[])
         if not len(self.source):
             raise InputError(
                 f"{images.origin} has no masks to learn from in its lowest stage, '{self.order[0]}'. "
@@ -46,16 +47,18 @@ class Chains:
     def of(self, member: int) -> ImageSet:
         """The images that one member is adapted to."""
         disease, rank = self._steps[member - 1]
-        return self._images.subset((self._diseases == disease) & (self._ranks == rank) & self._usable)
+        return self.images.subset((self._diseases == disease) & (self._ranks == rank) & self._usable)
 
-    def without_masks(self, learnt: set[str]) -> ImageSet:
+    def without_masks(self, learnt: list[str]) -> ImageSet:
         """Every image. The column ``outlined`` marks those whose masks were ``learnt`` from."""
-        table = self._images.table.drop(columns="mask")
-        return replace(self._images, table=table.assign(outlined=["yes" * (name in learnt) for name in table["image"]]))
+        table = self.images.table.drop(columns="mask").rename(columns={"outlined": "input_outlined"})
+        return replace(
+            self.images, table=table.assign(outlined=np.where(np.isin(short_hashes(self.images), learnt), "yes", ""))
+        )
 
     def warnings(self) -> list[str]:
         """A batch that holds only one stage makes a change of stain look like the disease's."""
-        table = self._images.table.assign(stage=self._ranks)
+        table = self.images.table.assign(stage=self._ranks)
         batches = [name for name in table if "batch" in name.lower() and table[name].nunique() > 1]
         return [
             f"Each '{name}' holds only one stage, so differences between stages may be differences between batches."

@@ -71,18 +71,21 @@ def record_inputs(run: Run, **sets: ImageSet) -> None:
         run.warn(f"Skipped {counted(len(rows), 'image')} ({names}); skipped.csv says why.")
 
 
-def record_learnt(run: Run, *sets: ImageSet) -> None:
-    """Note in ``run.json``, by content, which files the model learnt labels from."""
-    run.record["learnt_from"] = sorted({digest[:_SHORT_HASH] for images in sets for digest in images.hashes})
+def short_hashes(images: ImageSet) -> list[str]:
+    """How ``run.json`` names files by content."""
+    return [digest[:_SHORT_HASH] for digest in images.hashes]
+
+
+def record_learnt(run: Run, *sets: ImageSet, also: Iterable[str] = ()) -> None:
+    """Note which files the model learnt labels from. ``also`` has those that its starting weights did."""
+    run.record["learnt_from"] = sorted({*also, *(digest for images in sets for digest in short_hashes(images))})
 
 
 def check_unseen(run: Run, earlier: dict[str, Any], images: ImageSet) -> None:
     """Say so, here and in any later score, if the model of the ``earlier`` run learnt from some of these files."""
     learnt = set(earlier.get("learnt_from", []))
     if seen := [
-        name
-        for name, digest in zip(images.table["image"], images.hashes, strict=False)
-        if digest[:_SHORT_HASH] in learnt
+        name for name, digest in zip(images.table["image"], short_hashes(images), strict=False) if digest in learnt
     ]:
         run.record["seen"] = (
             f"The model learnt from {counted(len(seen), 'image')} of these ({some(seen, 3)}), which flatters any score."

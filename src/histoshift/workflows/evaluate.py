@@ -1,6 +1,6 @@
 """``evaluate``: score a run's predictions against true labels."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -92,9 +92,12 @@ def evaluate(
         answers = audit.answers(sheet, names, record.get("renames", {}) | parse_renames(classes))
         if (answers == -2).all():
             raise InputError(f"{truth} has no answers. Fill in its 'label' column with: {some(names, 30)}.")
-        result = score_audit(audit, answers, names, chosen, seed)
-        publish(result, folder)
-        return result
+        result = score_audit(audit, answers, record, chosen, seed)
+        return (
+            result
+            if publish(result, folder)
+            else replace(result, notes=[*result.notes, "The report was left as it is."])
+        )
     table, probabilities = read_predictions(folder, names)
     labelled = labelled_rows(sheet, classes)
     codes = class_codes(labelled, names, record.get("renames", {}))

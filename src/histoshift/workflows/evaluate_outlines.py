@@ -68,7 +68,7 @@ def evaluate_outlines(
         {int(row): "no mask" for row in np.flatnonzero(study.column("mask") == "") if any(study.column("mask"))}
     )
     found, notes = match_truth(table["image"].tolist(), root, study)
-    if "outlined" in table and (learnt := (table["outlined"] != "").to_numpy() & (found >= 0)).any():
+    if record["command"] == "segment adapt" and (learnt := (table["outlined"] != "").to_numpy() & (found >= 0)).any():
         if (found[~learnt] < 0).all():
             raise InputError(f"The model learnt from every mask in {truth}. Score on other images.")
         notes.append(f"Left out {counted(int(learnt.sum()), 'image')} whose masks the model learnt from.")

@@ -1,13 +1,13 @@
 """``export``: what may leave the hospital. Everything written is on a list; nothing is copied and then cleaned."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from histoshift.catalog import ENCODERS
-from histoshift.deep.weights import LOADING_ARGUMENTS, Encoder, EncoderSpec
+from histoshift.deep.weights import LOADING_ARGUMENTS, Encoder, EncoderSpec, public_name
 from histoshift.errors import RunError
 from histoshift.io.files import StrPath, file_hash
 from histoshift.io.inputs import locate
@@ -50,7 +50,7 @@ def export(run: StrPath, out: StrPath, *, pictures: bool = False, overwrite: boo
             }
             record["plan"] = {name: earlier["plan"][name] for name in _PLAN} | words
         encoder = earlier.get("encoder")
-        record["encoder"] = encoder and {"name": _public(encoder["name"]), "licence": encoder["licence"]}
+        record["encoder"] = encoder and {"name": public_name(encoder["name"]), "licence": encoder["licence"]}
         answer = _write_model(folder, earlier, output)
         counts, shown = _results(folder, earlier, pictures)
         answer.append(
@@ -62,12 +62,6 @@ def export(run: StrPath, out: StrPath, *, pictures: bool = False, overwrite: boo
         tables = {"counts": counts, "methods": _compared(folder, earlier), "audit": published(folder)}
         write_report(output.stage, "export", run=record, answer=answer, pictures=shown, **tables)
         return finished(output, pd.DataFrame(counts.items(), columns=["class", "images"]), *answer)
-
-
-def _public(name: str) -> str:
-    """An encoder's name if it is a published one. That of a folder is the user's own word."""
-    bare = name.partition(" (")[0].removesuffix("+macenko")
-    return name if bare in (*ENCODERS, "alexnet") or bare.startswith("timm/") else "custom"
 
 
 def _write_model(folder: Path, earlier: dict[str, Any], output: Run) -> list[str]:
@@ -84,7 +78,9 @@ def _write_model(folder: Path, earlier: dict[str, Any], output: Run) -> list[str
     from histoshift.models.predictor import Predictor
 
     predictor = Predictor.load(folder)
-    predictor = replace(predictor, known={}, encoder_name=_public(predictor.encoder_name))
+    predictor = replace(predictor, known={}, encoder_name=public_name(predictor.encoder_name))
+    if not re.fullmatch(r"[0-9a-f]{64}", predictor.identity):
+        predictor = replace(predictor, identity="")
     if predictor.encoder:
         encoder = _without_metadata(predictor.encoder, output.scratch / "encoder.safetensors")
         predictor = replace(predictor, encoder=encoder, identity=encoder.spec.identity)
@@ -95,13 +91,16 @@ def _write_model(folder: Path, earlier: dict[str, Any], output: Run) -> list[str
             "The export has the model. It holds embeddings of the images that it was fitted on: someone who has "
             "one of those images could tell that it was used. A model of '--method none' or 'finetune' holds none."
         ]
-    return ["The export has the model. It holds weights and summary statistics, and no embeddings of images."]
+    return [
+        "The export has the model. It holds no embeddings of single images, only weights and the spread of the images' "
+        "features. With about a hundred images or fewer, that too can show whether a given one was used."
+    ]
 
 
 def _renamed(spec: EncoderSpec) -> EncoderSpec:
     """Arguments that name a file are never used, and are dropped."""
     arguments = {name: value for name, value in spec.arguments.items() if not name.startswith(LOADING_ARGUMENTS)}
-    return replace(spec, name=_public(spec.name), arguments=arguments)
+    return replace(spec, name=public_name(spec.name), arguments=arguments)
 
 
 def _without_metadata(encoder: Encoder, file: Path) -> Encoder:

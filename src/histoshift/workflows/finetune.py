@@ -40,6 +40,7 @@ from histoshift.workflows.common import (
     plain_settings,
     record_inputs,
     record_learnt,
+    short_hashes,
 )
 from histoshift.workflows.predictions import record_model, record_training, write_duplicates
 from histoshift.workflows.stepwise import prepare, read_chain, seen_by, train_steps
@@ -87,7 +88,7 @@ def finetune(
     images = with_cases(read_labelled(data, classes), case_pattern)
     if test is not None:
         images = with_test_rows(images, with_cases(read_labelled(test, classes, strict=False), case_pattern))
-    chain = read_chain([via] if isinstance(via, str | Path) else list(via or []), via_nuclei)
+    chain = read_chain([via] if isinstance(via, str | Path) else list(via or []), via_nuclei, case_pattern)
     if baseline and not chain:
         raise SettingError("--baseline compares one stage with several. Add --via or --via-nuclei.")
     log.info("Classes: %s.", listed(class_counts(images)))
@@ -103,7 +104,8 @@ def finetune(
             converted = as_safetensors(Path(weights).expanduser(), run.scratch / "start.safetensors")
             start = stained(from_file(str(name), converted), stain, reference)
         images, copies = split_images(survey_images(images), seed)
-        images = _unseen(images, seen_by(arch))
+        groups = independent_groups(images.column("case"), copies)
+        images = _unseen(images, groups, seen_by(arch))
         held_out = images.subset(np.isin(images.column("split"), ("val", "test")))
         steps = [prepare(run, number, step, held_out, mpp, seed) for number, step in enumerate(chain, 1)]
         trainer = Trainer(start, hardware, run.scratch, seed, epochs, batch_size, lr)
@@ -118,10 +120,14 @@ def finetune(
             models["one stage"] = trainer.finetune(images, paper=paper, freeze=freeze, best=True)
         trained = models["this model"]
         record_inputs(run, target=images, **{f"step {number}": step.source for number, step in enumerate(steps, 1)})
-        record_learnt(run, images.subset(np.isin(images.column("split"), ("train", "val"))))
+        record_learnt(
+            run,
+            images.subset(np.isin(images.column("split"), ("train", "val"))),
+            *(step.source for step in steps),
+            also=seen_by(arch),
+        )
         write_duplicates(run, [copies], target=images)
         figures: dict[str, Any] = record_training(run, trained, images)
-        groups = independent_groups(images.column("case"), copies)
         predictor, tested = _predictor(trained, images, groups, positive, hardware)
         predictor.save(run.stage)
         record_model(run, predictor)
@@ -135,13 +141,13 @@ def finetune(
         return finished(run, table, *_answer(run.record, len(tested), has_cases))
 
 
-def _unseen(images: ImageSet, seen: list[str]) -> ImageSet:
-    """Leave out the held-out images that the starting weights were trained on."""
+def _unseen(images: ImageSet, groups: np.ndarray, seen: list[str]) -> ImageSet:
+    """Leave out the test cases that the starting weights were trained on."""
     parts = images.column("split")
-    parts[np.isin(images.hashes, seen) & (parts != "train")] = ""
-    if not {"val", "test"} <= set(parts):
+    parts[np.isin(groups, groups[np.isin(short_hashes(images), seen)]) & (parts == "test")] = ""
+    if "test" not in parts:
         raise InputError(
-            f"The weights given as --arch were trained on the held-out images of {images.origin}. Give others."
+            f"The weights given as --arch were trained on the test images of {images.origin}. Give others."
         )
     return replace(images, table=images.table.assign(split=parts))
 

@@ -90,7 +90,7 @@ def _outlined(
     run: Run, model: Segmenter, study: ImageSet, mpp: float | None, members: dict[int, int], hardware: Hardware
 ) -> Iterator[tuple[int, Outlined | ImageError]]:
     """Each row of ``members`` with its result, in any order."""
-    device, paths, mpps = choose_device(hardware.device, hardware.precision), study.paths, study.mpps(mpp)
+    device, paths, mpps = choose_device(hardware.own_device, hardware.precision), study.paths, study.mpps(mpp)
     digests = {member: file_hash(model.weights(member)) for member in set(members.values())}
     shared = data_hash("outlines", _PIPELINE, asdict(model.scale), device.precision)
     keys = {row: data_hash(shared, digests[own], study.hashes[row], mpps[row]) for row, own in members.items()}

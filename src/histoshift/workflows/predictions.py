@@ -67,7 +67,7 @@ def record_training(run: Run, trained: "Trained", split: ImageSet | None) -> dic
         write_table(run.stage / "split.csv", split.table.filter(["image", "label", "case", "split"]))
         if len(left := split.column("image")[parts == ""]):
             run.warn(
-                f"Left out {counted(len(left), 'image')} whose case or copy is in a held-out split: {some(left, 3)}."
+                f"Left out {counted(len(left), 'image')} that would leak between training and scoring: {some(left, 3)}."
             )
     return {"curves": learning_curves(trained.history)}
 

@@ -27,7 +27,15 @@ from histoshift.segment.sampling import Sample, sample_patches
 from histoshift.segment.steps import STEPS, Step
 from histoshift.segment.windows import cut_windows
 from histoshift.workflows.chains import Chains, readable
-from histoshift.workflows.common import Result, finished, input_paths, plain_settings, record_inputs, record_learnt
+from histoshift.workflows.common import (
+    Result,
+    finished,
+    input_paths,
+    plain_settings,
+    record_inputs,
+    record_learnt,
+    short_hashes,
+)
 from histoshift.workflows.held_out import hold_out
 from histoshift.workflows.outlines import write_outlines, write_segment_report
 from histoshift.workflows.trends import write_trends
@@ -70,7 +78,7 @@ def segment_adapt(
     plan, source_model, earlier = _plan(settings, prior, step), Segmenter.load(run), read_run(run)
     if len(source_model.members) > 1:
         raise InputError(f"{run} is already adapted. Give the run of 'segment train' that it started from.")
-    images = read_study(study)
+    plan, images = plan.for_network(source_model.encoder is None), read_study(study)
     Chains(images, stages)
     images.mpps(mpp)
     with new_run(out, "segment adapt", settings, input_paths(images, also=[run]), overwrite=overwrite) as output:
@@ -81,19 +89,19 @@ def segment_adapt(
         machine = choose_device(device, precision)
         adaptation, source = _prepare(chains, source_model, earlier, plan, (prior, step), mpp, machine)
         model = replace(source_model, folder=output.stage / "model", members=chains.members)
+        model.choose(chains.images)
         model.save(0, adaptation.original)
         masks = [file_hash(locate(source.root, mask)) for mask in source.column("mask")]
         job = data_hash(asdict(plan), mpp, seed, asdict(machine), file_hash(model.weights(0)), source.hashes, masks)
         shown = _follow(
             output, chains, model, adaptation, source, data_hash(job, source.table.to_dict("list")), settings
         )
-        unlabelled = chains.without_masks(set(source.table["image"]))
+        record_learnt(output, source, also=earlier.get("learnt_from", []))
+        unlabelled = chains.without_masks(output.record["learnt_from"])
         unlabelled, table = write_outlines(
             output, model, unlabelled, mpp, Hardware(device, precision, cache), before=True
         )
         record_inputs(output, source=source, target=unlabelled)
-        record_learnt(output, source)
-        output.record["learnt_from"] = sorted({*output.record["learnt_from"], *earlier.get("learnt_from", [])})
         answer = _answer(output.record["stages"], table)
         overlays = _before_and_after(output, model, unlabelled, table)
         values = {"stages": shown[:_MOST_SHOWN], "trends": write_trends(output, table)}
@@ -128,6 +136,8 @@ def _prepare(
     loaded = as_model_classes(loaded, model.classes, earlier["renames"], {}, source.origin)
     if not (outlines := [shape for one in loaded for _, shape in one.objects]):
         raise InputError(f"{source.origin} has no foreground in its lowest stage. Outline some objects there.")
+    if (held := np.isin(short_hashes(source), earlier.get("held_out", []))).any() and not held.all():
+        source = replace(source, table=source.table.assign(split=np.where(held, "val", "train")))
     windows, held_out = (
         cut_windows(parts, model.classes, model.scale, plan.recipe.side // 2, 0)
         for parts in hold_out(source, loaded, earlier["settings"]["seed"])

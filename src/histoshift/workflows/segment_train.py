@@ -42,6 +42,7 @@ from histoshift.workflows.common import (
     plain_settings,
     record_inputs,
     record_learnt,
+    short_hashes,
 )
 from histoshift.workflows.held_out import Part, hold_out
 from histoshift.workflows.outlines import MOST_OVERLAYS, write_segment_report
@@ -94,6 +95,10 @@ def segment_train(
         training, validation = hold_out(images, loaded, seed)
         record_inputs(run, study=images)
         record_learnt(run, images)
+        trained_on = {one.path for one, _ in training}
+        run.record["held_out"] = [
+            own for own, one in zip(short_hashes(images), loaded, strict=True) if one.path not in trained_on
+        ]
         start = None if is_paper(preset) else open_encoder(encoder)
         torch.manual_seed(seed)
         net = UNet(start.spec, len(names) + 2, start) if start else OriginalUNet(len(names) + 2)

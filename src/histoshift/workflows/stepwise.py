@@ -11,9 +11,9 @@ import numpy as np
 from histoshift.deep.weights import Encoder, write_timm_folder
 from histoshift.errors import InputError, counted
 from histoshift.io.files import StrPath, read_json, write_json
-from histoshift.io.inputs import ImageSet, class_counts, read_labelled
+from histoshift.io.inputs import ImageSet, class_counts, read_images, read_labelled, with_cases
 from histoshift.io.labels import fold
-from histoshift.io.runs import Run
+from histoshift.io.runs import Run, is_output, read_run
 from histoshift.io.sheets import write_table
 from histoshift.io.studies import read_study, read_unannotated
 from histoshift.models.duplicates import copy_groups
@@ -23,7 +23,7 @@ from histoshift.models.networks import Trainer, split_images
 from histoshift.report.figures import learning_curves
 from histoshift.report.nuclei import cluster_scatter
 from histoshift.report.page import thumbnail
-from histoshift.workflows.common import listed
+from histoshift.workflows.common import listed, short_hashes
 from histoshift.workflows.nuclei import example_steps
 from histoshift.workflows.sites import without_test_rows
 
@@ -51,13 +51,18 @@ class Prepared:
     pictures: dict[str, Any]
 
 
-def read_chain(via: list[StrPath], via_nuclei: StrPath | None) -> list[Via]:
+def read_chain(via: list[StrPath], via_nuclei: StrPath | None, case_pattern: str | None) -> list[Via]:
+    """An input with masks is cut into patches by them, unless it is a sheet that also has labels."""
     chain = []
     for origin in via:
         study = read_study(origin)
-        chain.append(Via("outlined", study) if any(study.column("mask")) else Via("labelled", read_labelled(origin)))
+        labelled = not study.origin.is_dir() and any(read_images(origin).column("label"))
+        outlined = any(study.column("mask")) and not labelled
+        chain.append(Via("outlined", study) if outlined else Via("labelled", read_labelled(origin)))
     chain += [Via("nuclei", read_unannotated(via_nuclei))] if via_nuclei else []
-    return [replace(step, images=without_test_rows(step.images)) for step in chain]
+    return [
+        replace(step, images=with_cases(without_test_rows(step.images), case_pattern, strict=False)) for step in chain
+    ]
 
 
 def prepare(run: Run, number: int, step: Via, held_out: ImageSet, mpp: float | None, seed: int) -> Prepared:
@@ -101,7 +106,7 @@ def train_steps(run: Run, steps: list[Prepared], trainer: Trainer, paper: bool, 
     for number, step in enumerate(steps, 1):
         log.info("Step %d of %d.", number, len(steps) + 1)
         trained, folder = trainer.finetune(step.images, paper=paper, best=True), run.stage / "steps" / str(number)
-        trainer, seen = replace(trainer, encoder=trained.encoder), sorted({*seen, *step.source.hashes})
+        trainer, seen = replace(trainer, encoder=trained.encoder), sorted({*seen, *short_hashes(step.source)})
         write_timm_folder(folder, trained.encoder)
         write_json(folder / _SEEN, seen)
         write_table(folder / "history.csv", trained.history)
@@ -111,9 +116,11 @@ def train_steps(run: Run, steps: list[Prepared], trainer: Trainer, paper: bool, 
 
 
 def seen_by(arch: StrPath | None) -> list[str]:
-    """The hashes of the files that a saved step was trained on, if ``arch`` is one."""
-    file = Path(arch or "").expanduser() / _SEEN
-    return read_json(file) if arch and file.is_file() else []
+    """The files that the weights were trained on, if ``arch`` is a run or a saved step."""
+    folder = Path(arch or "").expanduser()
+    if arch and is_output(folder):
+        return read_run(folder).get("learnt_from", [])
+    return read_json(folder / _SEEN) if arch and (folder / _SEEN).is_file() else []
 
 
 def _unshared(images: ImageSet, held_out: ImageSet) -> ImageSet:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from histoshift.errors import counted
 from histoshift.io.labels import fold, one_spelling
 from histoshift.io.runs import Run
 from histoshift.io.sheets import write_table
@@ -28,7 +29,9 @@ def write_trends(run: Run, slides: pd.DataFrame) -> dict[str, Any] | None:
     """Write ``cases.csv`` and ``stages.csv`` if the study has stages. Return the latter's rows and its picture."""
     if "stage" not in slides or not any(slides["stage"]):
         return None
-    scaled = bool(slides["mpp"].notna().all())
+    if (scaled := bool(slides["mpp"].notna().any())) and (lacking := int(slides["mpp"].isna().sum())):
+        run.warn(f"Counts and areas by stage leave out {counted(lacking, 'image')} with no resolution. Give an 'mpp'.")
+        slides = slides[slides["mpp"].notna()]
     pixel = slides["mpp"] ** 2 if scaled else 1.0
     totals = staged(slides, run.record["stage_order"]).assign(
         images=1, objects=slides["objects"], area=slides["objects_px"] * pixel, tissue=slides["tissue_px"] * pixel

@@ -50,14 +50,15 @@ function classes(one) {
 function outlines(one) {
   const send = event => ask(`correction/${one.row}`, { method: "POST", body: event.target.files[0] })
     .then(() => dispatchEvent(new HashChangeEvent("hashchange")), error => complain(error.message));
+  if (one.count) return [table([["Nuclei", one.count]]), !one.layers.outlines && note("There are too many to draw here. Open their file in QuPath.")];
   return [
-    table([["Objects", one.objects ?? one.count], ["Stage", one.stage], ["Model", one.model]].filter(row => row[1])),
+    table([["Objects", one.objects], ["Stage", one.stage], ["Model", one.model]].filter(row => row[1])),
     el("h3", {}, "Correct it in QuPath"),
     el("ol", {},
       el("li", {}, el("a", { href: `outlines/${one.row}` }, "Download the outlines"), ", and drag them onto the open image."),
       el("li", {}, "Mend them all, or all within a region of the class 'Annotated'. Export them as GeoJSON."),
       el("li", {}, el("label", {}, "Add that file here: ", el("input", { type: "file", accept: ".geojson,.json", onchange: send })))),
-    one.layers.corrected && el("p", {}, el("b", {}, "Your correction is saved."), " Earlier ones are kept too."),
+    one.layers.corrected && el("p", {}, el("b", {}, "Your correction is saved."), " It is what you now download. Only the latest is learnt from; earlier ones stay on disk."),
     note("To learn from corrections, give this run's folder to ", el("code", {}, "histoshift segment train"), " as ", el("code", {}, "--corrections"), "."),
   ];
 }

@@ -7,10 +7,11 @@ const ABOUT = {
   improve: ["Improve the model", "These are the images that would teach the model most. Stop whenever you like. These labels never count in the audit."],
 };
 
-function finished(name, state) {
-  if (!state.scores) return [el("p", {}, state.total ? "Every image in the queue has an answer." : "There is nothing to label in this run.")];
+function finished(state, sealing) {
+  if (!state.total) return el("p", {}, "There is nothing to label in this run.");
+  if (!state.scores) return el("p", {}, "Every image has an answer.", sealing && " Once you have seen the scores, the answers cannot be changed.");
   return [el("p", {}, state.scores.heading), table(state.scores.rows), state.scores.notes.map(text => el("p", { className: "warning" }, text)),
-    note("These scores are now in the report too.")];
+    note(state.scores.reported ? "These scores are now in the report too." : "The report was left as it is: it has a larger audit, or cannot be changed.")];
 }
 
 export async function label(main, name, leaving) {
@@ -22,18 +23,21 @@ export async function label(main, name, leaving) {
     ["0", ["Cannot tell", () => `queue/${name}/${state.position}/unsure`]],
     ["u", ["Undo the last answer", () => `undo/${name}`]],
   ]);
-  const button = key => el("button", { onclick: () => act(key) }, key.length === 1 && el("kbd", {}, key.toUpperCase()), actions.get(key)[0]);
+  const closing = new Map([...name === "audit" ? [["enter", ["Show the scores", () => "seal"]]] : [], ["u", actions.get("u")]]);
+  const offered = () => state.position !== null ? actions : state.total && !state.scores ? closing : new Map();
+  const buttons = choices => el("div", { className: "choices" }, [...choices].map(([key, [text]]) =>
+    el("button", { onclick: () => act(key) }, key[0] !== "#" && el("kbd", {}, key.toUpperCase()), text)));
   const next = name === "improve" && note("Your labels are in labels/known.csv in the run's folder. To use them, run ",
     el("code", {}, "histoshift adapt"), " again with that file as ", el("code", {}, "--known"), ".");
   const working = el("div", { className: "split" }, view.node, el("aside", {}, el("h2", {}, title), note(about), status, progress,
-    el("div", { className: "choices" }, [...actions.keys()].map(button)), note("Each answer is saved before the next image appears."), next));
+    buttons(actions), note("Each answer is saved before the next image appears."), next));
 
   // Keys count only while an image is on screen, so that none is answered unseen.
   async function show(fresh) {
     state = fresh;
     const done = state.position === null;
     working.style.display = done ? "none" : "";
-    result.replaceChildren(done ? el("div", {}, el("h2", {}, title), finished(name, state), state.total > 0 && button("u")) : "");
+    result.replaceChildren(done ? el("div", {}, el("h2", {}, title), finished(state, name === "audit"), buttons(offered()), next && next.cloneNode(true)) : "");
     Object.assign(progress, { max: state.total || 1, value: state.done });
     try {
       if (!done) await view.show(name, state.position);
@@ -44,11 +48,11 @@ export async function label(main, name, leaving) {
   }
 
   async function act(key) {
-    if (busy || !actions.has(key) || (state.position === null && key !== "u")) return;
+    if (busy || !offered().has(key)) return;
     busy = true;
     complain("");
     const again = error => { complain(error.message); return ask(`queue/${name}`); };
-    await ask(actions.get(key)[1](), { method: "POST" }).catch(again).then(show).catch(error => { complain(error.message); busy = false; });
+    await ask(offered().get(key)[1](), { method: "POST" }).catch(again).then(show).catch(error => { complain(error.message); busy = false; });
   }
 
   addEventListener("keydown", event => {
