@@ -9,6 +9,7 @@ import shapely
 import torch
 
 import histoshift
+from benchmarks.chains import search
 from histoshift.deep.training import Schedule
 from histoshift.device import Device
 from histoshift.errors import InputError
@@ -207,3 +208,10 @@ def test_wide_doubt_is_left_out_but_edges_are_not():
     guess = Guess(*np.zeros((2, 40, 40), np.uint8), confidence, np.zeros((0, 2)))
     status = guess.window(np.zeros((40, 40, 3)), STEPS["teacher"].least_confidence).truth[20, :, STATUS]
     assert np.flatnonzero(status == LEFT_OUT).tolist() == list(range(20, 35))
+
+
+def test_the_papers_search_never_scores_a_disease_on_itself():
+    best = {"a": 1, "b": 1, "c": 2}
+    assert search(
+        lambda disease, setting: 9 * (disease == "c") * (setting == 2) + (setting == best[disease]), "abc", [1, 2]
+    ) == {"a": 2, "b": 2, "c": 1}

@@ -48,3 +48,10 @@ def test_refuses_what_would_not_fit_in_memory():
     rows = np.ones((20_000, 2))
     with pytest.raises(LimitError, match="robust"):
         UDALSP().fit(rows, np.arange(20_000) % 2, X_target=rows)
+
+
+def test_a_large_target_is_solved_round_by_round_to_the_same_weights(monkeypatch):
+    Xs, ys, Xt, _ = shifted_blobs(3, (30, 40, 20), (20, 10, 30))
+    at_once = UDALSP().fit(Xs, ys, X_target=Xt).weights_
+    monkeypatch.setattr("histoshift.methods.udalsp._FEW_GROUPS", 0)
+    np.testing.assert_allclose(UDALSP().fit(Xs, ys, X_target=Xt).weights_, at_once, atol=1e-9)

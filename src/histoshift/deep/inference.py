@@ -19,7 +19,7 @@ from histoshift.executor import batched, imap
 class FastNetwork:
     """A network made ready for inference on one device, for inputs of one ``shape``, ``(height, width, 3)``.
 
-    The network itself is changed. ``batch`` is for accelerators; a CPU takes one image a core.
+    The network itself is changed. ``batch`` is for accelerators; a CPU takes one image a core, or four in int8.
     """
 
     def __init__(self, backbone: PixelNetwork, device: Device, shape: tuple[int, ...], batch: int = 64) -> None:
@@ -27,7 +27,7 @@ class FastNetwork:
         self.backbone = backbone.eval()
         on_cpu = device.kind == "cpu"
         # Every batch has one size, so that an image's features do not depend on its neighbours.
-        self.batch = 1 if on_cpu else batch
+        self.batch = batch if not on_cpu else 4 if device.precision == "int8" else 1
         if device.precision == "int8":
             from histoshift.deep.integer import IntegerResNet
 

@@ -99,7 +99,7 @@ class _Convolution:
         mean = coded[0].mean(dim=(0, 2, 3)).view(self.geometry[3], 1, -1)
         self.bias = self.conv.bias.detach() + (lost.view(len(mean), -1, mean.shape[2]) * mean).sum(dim=2).ravel()  # type: ignore[union-attr]
         self.zeros = torch.zeros(len(weight), dtype=torch.long)
-        shape = [1, coded[0].shape[1], *(side * 224 // _FIELD_SIDE for side in coded[0].shape[2:])]
+        shape = [4, coded[0].shape[1], *(side * 224 // _FIELD_SIDE for side in coded[0].shape[2:])]
         self.packed = torch.ops.onednn.qconv_prepack(
             whole.to(torch.int8), self.steps, *coded[1:], *self.geometry, shape
         )

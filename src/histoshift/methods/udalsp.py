@@ -15,6 +15,7 @@ from histoshift.methods.mmd import mean_differences, unit_frobenius
 
 # Above this many rows, float32 halves the time and the memory, and moves the outputs by about 1e-4.
 FLOAT64_ROWS = 4000
+_FEW_GROUPS = 800
 
 
 class UDALSP(Adapter):
@@ -74,7 +75,8 @@ class UDALSP(Adapter):
         penalty = labelled + self.beta * normalised_laplacian(self._graph(cosines, split))
         kernel = gaussian_from_products(cosines, rows, rows, self.gamma)
         labels = one_hot(codes, classes)
-        solver = WeightSolver(kernel, penalty, self.lam, np.vstack([labels, np.zeros((len(target), classes))]))
+        wanted = np.vstack([labels, np.zeros((len(target), classes))])
+        solver = WeightSolver(kernel, penalty, self.lam, wanted, np.r_[codes, classes + np.arange(len(target))])
         for rounds in range(1, self.max_iter + 1):
             self.n_iter_ = rounds
             alignment = unit_frobenius(self._alignment(labels, one_hot(pseudo, classes)))
@@ -103,23 +105,32 @@ class WeightSolver:
     """Equation 11, ``w = (lam I + (B + U U') K)^-1 E Y``, for a fixed sparse ``B = E + beta P`` and changing ``U``.
 
     ``lam I + B K`` is factored once. Each ``U`` has a column a class, and enters by the Woodbury identity.
+    Rows of one of the ``groups`` are equal in every ``U``. Where groups are few, all are solved for in one pass.
     """
 
-    def __init__(self, kernel: np.ndarray, penalty: sparse.csr_array, lam: float, labels: np.ndarray) -> None:
+    def __init__(
+        self, kernel: np.ndarray, penalty: sparse.csr_array, lam: float, labels: np.ndarray, groups: np.ndarray
+    ) -> None:
         system, penalty = np.empty_like(kernel), sparse.csr_array(penalty, dtype=kernel.dtype)
         by_blocks(lambda rows: np.copyto(system[rows], penalty[rows] @ kernel), kernel.shape)
         system[np.diag_indices_from(system)] += lam
         # LAPACK factors the transpose in place, where the matrix itself would be copied.
         self._factors = linalg.lu_factor(system.T, overwrite_a=True, check_finite=False)
         self._kernel = kernel
-        self._unaligned = self._inverse(labels)
+        self._unaligned, self._first = self._inverse(labels), np.unique(groups, return_index=True)[1]
+        self._solved = self._both(one_hot(groups, len(self._first))) if len(self._first) <= _FEW_GROUPS else None
 
     def solve(self, factor: np.ndarray) -> np.ndarray:
         """The weights ``w``, ``(rows, classes)``, for ``U = factor``."""
-        spread = self._inverse(factor)
-        gather = (np.ascontiguousarray(factor.T, self._kernel.dtype) @ self._kernel).astype(np.float64)
+        if self._solved is None:
+            spread, gather = self._both(factor)
+        else:
+            spread, gather = self._solved[0] @ factor[self._first], factor[self._first].T @ self._solved[1]
         capacitance = np.eye(factor.shape[1]) + gather @ spread
         return self._unaligned - spread @ np.linalg.solve(capacitance, gather @ self._unaligned)
+
+    def _both(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._inverse(columns), (columns.T.astype(self._kernel.dtype) @ self._kernel).astype(np.float64)
 
     def _inverse(self, columns: np.ndarray) -> np.ndarray:
         solved = linalg.lu_solve(self._factors, columns.astype(self._kernel.dtype), trans=1, check_finite=False)

@@ -12,7 +12,7 @@ from histoshift.io.shapes import Outline
 from histoshift.io.slides import Slide, open_slide
 from histoshift.report.page import jpeg
 
-_WHOLE, _DETAIL, _DETAILS = 900, 168, 6
+_WHOLE, _DETAIL, _DETAILS, _CROWDED = 900, 168, 6, 60
 
 
 def outline_pictures(slide: Slide, outlines: list[Outline], classes: list[str]) -> list[str]:
@@ -39,7 +39,15 @@ def draw_outlines(
         points, ring = shapely.get_coordinates(rings, return_index=True)
         fine = np.round(16 * ((points - corner) / scale - 0.5)).astype(np.int32)
         colour = colour_of(classes.index(name) if name in classes else len(classes))
-        cv2.polylines(pixels, np.split(fine, np.flatnonzero(np.diff(ring)) + 1), True, colour, 2, cv2.LINE_AA, 4)
+        cv2.polylines(
+            pixels,
+            np.split(fine, np.flatnonzero(np.diff(ring)) + 1),
+            True,
+            colour,
+            1 if len(outlines) > _CROWDED else 2,
+            cv2.LINE_AA,
+            4,
+        )
 
 
 def saved_outline_pictures(image: Path, geojson: Path, classes: list[str]) -> list[str]:
