@@ -11,7 +11,7 @@ from typing import Any
 from histoshift.catalog import ALEXNET, ENCODERS, METHODS
 from histoshift.errors import WeightsError
 from histoshift.io.cache import cache_folder
-from histoshift.io.files import data_hash, file_hash, read_json, write_json
+from histoshift.io.files import atomic, data_hash, file_hash, read_json, write_json
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,8 @@ def write_timm_folder(folder: Path, encoder: Encoder) -> None:
     preprocessing |= {"mean": spec.mean, "std": spec.std, "interpolation": spec.interpolation}
     config = {"architecture": spec.architecture, "model_args": spec.arguments, "pretrained_cfg": preprocessing}
     write_json(folder / CONFIG, config | ({"stain": spec.stain} if spec.stain else {}))
-    shutil.copyfile(encoder.weights, folder / WEIGHTS)
+    with atomic(folder / WEIGHTS) as temporary:
+        shutil.copyfile(encoder.weights, temporary)
 
 
 def _short(name: str) -> str:
