@@ -20,6 +20,8 @@ from benchmarks.deep import sample
 from benchmarks.slides import build_slide, export_network
 from histoshift.deep.weights import find_encoder
 
+SIZES = {"small": 1, "large": 10}
+
 
 def jobs(data, model, folder, times):
     """Each is (command, inputs, options, the peer's arguments)."""
@@ -71,9 +73,10 @@ def main():
     arguments = parser(__doc__, peers=True)
     arguments.add_argument("--model", type=Path, required=True, help="the run that benchmarks.kidney trained")
     arguments.add_argument("--only", nargs="+", help="the commands to time")
+    arguments.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     options = arguments.parse_args()
     functions, results = {name: getattr(histoshift, name) for name in histoshift.__all__}, {}
-    for times in (1, 10):
+    for times in map(SIZES.get, options.sizes):
         with tempfile.TemporaryDirectory() as own:
             folder = Path(own)
             for name, inputs, settings, peer in jobs(options.data.resolve(), options.model.resolve(), folder, times):
@@ -89,7 +92,7 @@ def main():
                         row.append(timed(functions[name], *inputs, **settings | out)[0])
                 row.append(timed(in_process, "benchmarks.peers", name, *peer, python=options.peers)[0] if peer else "")
                 print(name, times, row[-4:], file=sys.stderr)
-    columns = [f"{size}: {title}" for size in ("small", "large") for title in ("CLI", "GB", "Python", "peer")]
+    columns = [f"{size}: {title}" for size in options.sizes for title in ("CLI", "GB", "Python", "peer")]
     print_table(["seconds", *columns], ([name, *row] for name, row in results.items()))
 
 
