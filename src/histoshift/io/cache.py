@@ -61,14 +61,15 @@ class Cache:
     def gathering(self) -> Iterator[Callable[[str, Arrays], None]]:
         """Yield a function that keeps an entry. Entries are written together every few seconds, and at the end."""
         unsaved: dict[str, Arrays] = {}
-        due = [time.monotonic() + _SAVE_SECONDS]
+        due = time.monotonic() + _SAVE_SECONDS
 
         def keep(key: str, arrays: Arrays) -> None:
+            nonlocal due
             unsaved[key] = arrays
-            if time.monotonic() > due[0]:
+            if time.monotonic() > due:
                 self.put(unsaved)
                 unsaved.clear()
-                due[0] = time.monotonic() + _SAVE_SECONDS
+                due = time.monotonic() + _SAVE_SECONDS
 
         try:
             yield keep

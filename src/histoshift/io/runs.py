@@ -144,7 +144,9 @@ def _check_destination(folder: Path, inputs: Iterable[Path], overwrite: bool) ->
         if path.resolve().is_relative_to(here):
             raise RunError(f"--out {folder} is or contains the input {path}. Choose a folder elsewhere.")
     record = _record(folder)
-    if record is None and any(not entry.name.startswith((_WORK, TEMPORARY, *_LITTER)) for entry in folder.iterdir()):
+    if record is None and any(
+        entry.name not in (_WORK, *_LITTER) and not entry.name.startswith(TEMPORARY) for entry in folder.iterdir()
+    ):
         raise RunError(f"{folder} holds files that are not a histoshift run. Give --out a new or empty folder.")
     if record is not None and record.get("complete") and not overwrite:
         raise RunError(f"{folder} already holds a run. Choose another --out, or add --overwrite to replace it.")

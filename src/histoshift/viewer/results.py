@@ -85,7 +85,7 @@ class Results:
             for name in _FILTERS
             if name in self.table
         }
-        return {"kind": self.kind, "command": self.record["command"], "classes": self.classes, "choices": choices}
+        return {"kind": self.kind, "classes": self.classes, "choices": choices}
 
     def page(self, wanted: dict[str, str], number: int) -> dict[str, Any]:
         table, keep = self.table, np.ones(len(self.table), bool)
@@ -122,7 +122,7 @@ class Results:
             )
             layers |= {"corrected": "Your correction"} if self.correction(row) else {}
         chances = {name: own[f"p_{name}"] for name in self.classes if f"p_{name}" in own}
-        facts = {name: own.get(name, "") for name in ("unadapted", "reason", "model", "geojson")}
+        facts = {name: own.get(name, "") for name in ("unadapted", "reason", "model")}
         return self._card(row) | facts | {"nearest": nearest, "layers": layers, "probabilities": chances}
 
     def mpp(self, row: int) -> float | None:

@@ -104,12 +104,12 @@ def finetune(
             converted = as_safetensors(Path(weights).expanduser(), run.scratch / "start.safetensors")
             start = stained(from_file(str(name), converted), stain, reference)
         images, copies = split_images(survey_images(images), seed)
-        groups = independent_groups(images.column("case"), copies)
-        images = _unseen(images, groups, seen_by(arch))
+        groups, seen = independent_groups(images.column("case"), copies), seen_by(arch)
+        images = _unseen(images, groups, seen)
         held_out = images.subset(np.isin(images.column("split"), ("val", "test")))
         steps = [prepare(run, number, step, held_out, mpp, seed) for number, step in enumerate(chain, 1)]
         trainer = Trainer(start, hardware, run.scratch, seed, epochs, batch_size, lr)
-        encoder = train_steps(run, steps, replace(trainer, epochs=via_epochs or epochs), paper, seen_by(arch))
+        encoder = train_steps(run, steps, replace(trainer, epochs=via_epochs or epochs), paper, seen)
         models = {
             "this model": replace(trainer, encoder=encoder).finetune(
                 images, paper=paper, freeze=freeze, best=bool(chain)
@@ -124,7 +124,7 @@ def finetune(
             run,
             images.subset(np.isin(images.column("split"), ("train", "val"))),
             *(step.source for step in steps),
-            also=seen_by(arch),
+            also=seen,
         )
         write_duplicates(run, [copies], target=images)
         figures: dict[str, Any] = record_training(run, trained, images)

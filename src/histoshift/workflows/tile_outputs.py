@@ -18,7 +18,7 @@ from histoshift.models.predictor import Predictor
 from histoshift.models.tiles import read_tile
 from histoshift.progress import track
 from histoshift.report.overlays import heat_map
-from histoshift.report.page import data_url
+from histoshift.report.page import data_url, jpeg
 from histoshift.workflows.common import output_names
 
 _SHOWN, _SAMPLES, _SIDE = 6, 6, 168
@@ -67,5 +67,5 @@ def sample_tiles(images: ImageSet) -> list[str]:
     for row in np.random.default_rng(0).permutation(len(tiles.owner))[: _SAMPLES * images.has_pixels]:
         with open_slide(paths[tiles.owner[row]]) as slide:
             pixels = resize(read_tile(slide, tiles.extras["box"][row], _SIDE), _SIDE, _SIDE)
-        pictures.append(data_url(encode_image(pixels, "JPEG"), "jpeg"))
+        pictures.append(jpeg(pixels))
     return pictures
