@@ -1,6 +1,8 @@
 """A real scheduler and two worker processes on loopback."""
 
+import os
 import socket
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ distributed = pytest.importorskip("distributed", reason="the extra 'cluster' is 
 def client():
     options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
     with (
+        mock.patch.dict(os.environ),  # dask sets OMP_NUM_THREADS=1 here, which later tests' processes would inherit.
         distributed.LocalCluster(**options, scheduler_kwargs={"dashboard": False}) as local,
         distributed.Client(local) as client,
     ):
@@ -48,7 +51,7 @@ def test_results_equal_the_local_ones(client, run, sites, segmenter, staged, tmp
 def test_killing_a_worker_loses_nothing(client, sites, encoder, tmp_path):
     import psutil
 
-    victim, killed = psutil.Process(next(iter(client.run(lambda: __import__("os").getpid()).values()))), []
+    victim, killed = psutil.Process(next(iter(client.run(os.getpid).values()))), []
 
     def kill(step, done, total):
         if step.startswith("Embedding") and done == 1:
