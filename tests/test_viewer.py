@@ -96,6 +96,20 @@ def test_filters_details_and_a_queue_apart_from_the_audit(own_run, sites, encode
         )
 
 
+@pytest.mark.parametrize("queue, sheet", [("improve", "known.csv"), ("audit", "audit-*.csv")])
+def test_what_a_person_adds_to_a_sheet_of_labels_is_kept(queue, sheet, own_run):
+    with histoshift.view(own_run, browser=False, audit_size=4) as viewer:
+        request(viewer, f"queue/{queue}/0/1", "POST")
+        (file,) = (own_run / "labels").glob(sheet)
+        table = read_table(file).assign(Note="ask again")
+        if queue == "improve":
+            table.loc[1] = "../mine.png", "benign", "", "typed"
+        table.to_csv(file, index=False, sep=";")
+        request(viewer, f"queue/{queue}/1/0", "POST")
+    *kept, added = read_table(file).to_dict("records")
+    assert kept == table.to_dict("records") and (added["label"], added["Note"]) == ("benign", "")
+
+
 def test_a_whole_audit_by_keyboard_with_a_reload(page, own_run, sites):
     with histoshift.view(own_run, browser=False, audit_size=8) as viewer:
         page.goto(f"{viewer.url}#audit")

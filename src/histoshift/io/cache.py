@@ -5,14 +5,15 @@ import os
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 import safetensors.numpy
 
+from histoshift.errors import ImageError
 from histoshift.executor import batched
 
 log = logging.getLogger(__name__)
@@ -57,22 +58,31 @@ class Cache:
                 return
             self._start_afresh()
 
-    @contextmanager
-    def gathering(self) -> Iterator[Callable[[str, Arrays], None]]:
-        """Yield a function that keeps an entry. Entries are written together every few seconds, and at the end."""
+    def through(
+        self, keys: list[str], compute: Callable[[list[int]], Iterable[Arrays | ImageError]], at_once: int = 900
+    ) -> Iterator[tuple[int, Arrays | ImageError]]:
+        """Yield each key's position and result, cached ones first, holding ``at_once`` of those in memory.
+
+        ``compute`` is given one position for each key that is missing. Its results are saved every few seconds.
+        """
+        missing: dict[str, list[int]] = {}
+        for positions in batched(range(len(keys)), at_once):
+            saved = self.get([keys[position] for position in positions])
+            for position in positions:
+                if keys[position] in saved:
+                    yield position, saved[keys[position]]
+                else:
+                    missing.setdefault(keys[position], []).append(position)
         unsaved: dict[str, Arrays] = {}
         due = time.monotonic() + _SAVE_SECONDS
-
-        def keep(key: str, arrays: Arrays) -> None:
-            nonlocal due
-            unsaved[key] = arrays
-            if time.monotonic() > due:
-                self.put(unsaved)
-                unsaved.clear()
-                due = time.monotonic() + _SAVE_SECONDS
-
         try:
-            yield keep
+            for result, key in zip(compute([own[0] for own in missing.values()]), missing, strict=True):
+                if not isinstance(result, ImageError):
+                    unsaved[key] = result
+                if time.monotonic() > due:
+                    self.put(unsaved)
+                    unsaved, due = {}, time.monotonic() + _SAVE_SECONDS
+                yield from ((position, result) for position in missing[key])
         finally:
             self.put(unsaved)
 

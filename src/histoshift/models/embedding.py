@@ -90,18 +90,14 @@ class Embedder:
         jobs = list(zip(images.paths, images.mpps(tiling.mpp), strict=True))
         cuts = imap(tiling.describe, jobs)
         keys = [data_hash(settings, digest, cut) for digest, cut in zip(images.hashes, cuts, strict=True)]
-        found: dict[str, Arrays | ImageError] = dict(self.cache.get(keys))
-        missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}
-        if missing:
-            results = run_jobs(partial(self._worker, tiling), list(missing.values()), self.hardware.cluster)
-            results = track(results, f"Embedding {images.origin.name}", len(missing))
-            with self.cache.gathering() as keep:
-                for result, key in zip(results, missing, strict=True):
-                    found[key] = result
-                    if not isinstance(result, ImageError):
-                        keep(key, result)
-        log.info("%s: %d embedded, %d from the cache.", images.origin.name, len(missing), len(keys) - len(missing))
-        return _assembled(images, [found[key] for key in keys], self.encoder.spec.name, self.identity)
+
+        def compute(rows: list[int]) -> Iterator[Arrays | ImageError]:
+            results = run_jobs(partial(self._worker, tiling), [jobs[row] for row in rows], self.hardware.cluster)
+            yield from track(results, f"Embedding {images.origin.name}", len(rows)) if rows else ()
+            log.info("%s: %d embedded, %d from the cache.", images.origin.name, len(rows), len(keys) - len(rows))
+
+        found = dict(self.cache.through(keys, compute))
+        return _assembled(images, [found[row] for row in range(len(keys))], self.encoder.spec.name, self.identity)
 
     def _worker(self, tiling: Tiling) -> Callable[[list], Iterator[Arrays | ImageError]]:
         return partial(self._compute, tiling=tiling)

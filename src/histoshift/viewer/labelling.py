@@ -61,6 +61,13 @@ class Queue:
     def _write(self, answers: dict[str, str]) -> None:
         raise NotImplementedError
 
+    def _save(self, table: pd.DataFrame) -> None:
+        """Columns that a person has added to the sheet stay with their images."""
+        if self.file.exists():
+            earlier = read_sheet(self.file).drop_duplicates("image", keep="last").set_index("image")
+            table = table.join(earlier.drop(columns=table.columns, errors="ignore"), on="image")
+        write_table(self.file, table, durable=True)
+
 
 class KnownQueue(Queue):
     """Its sheet is for ``--known``, and starts with the labels that this run was given."""
@@ -69,15 +76,20 @@ class KnownQueue(Queue):
         if not self.file.exists():
             given = self.results.table.query("known == 'yes'")
             return dict(zip(given["image"], given["label"], strict=True))
-        table = read_sheet(self.file).reindex(columns=["image", "label", "name"], fill_value="")
-        return {name or path: label or CANNOT_TELL for path, label, name in table.itertuples(index=False)}
+        return {name or path: label or CANNOT_TELL for path, label, name in self._rows()}
 
     def _write(self, answers: dict[str, str]) -> None:
+        typed = {name or path: (path, name) for path, _, name in self._rows()} if self.file.exists() else {}
+        cells = (typed.get(name) or (str(locate(self.results.root, name)), name) for name in answers)
         rows = [
-            (str(locate(self.results.root, name)), label * (label != CANNOT_TELL), name)
-            for name, label in answers.items()
+            (path, label * (label != CANNOT_TELL), name)
+            for (path, name), label in zip(cells, answers.values(), strict=True)
         ]
-        write_table(self.file, pd.DataFrame(rows, columns=["image", "label", "name"]), durable=True)
+        self._save(pd.DataFrame(rows, columns=["image", "label", "name"]))
+
+    def _rows(self) -> list[list[str]]:
+        """A row that a person has typed has no ``name``."""
+        return read_sheet(self.file).reindex(columns=["image", "label", "name"], fill_value="").to_numpy().tolist()
 
 
 class AuditQueue(Queue):
@@ -130,7 +142,7 @@ class AuditQueue(Queue):
             for blind, name in zip(self.audit.blind_names, self.names, strict=True)
             if name in answers
         ]
-        write_table(self.file, pd.DataFrame(rows, columns=["image", "label"]), durable=True)
+        self._save(pd.DataFrame(rows, columns=["image", "label"]))
 
 
 class Labelling:
