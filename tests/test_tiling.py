@@ -50,6 +50,8 @@ def test_photos_are_tiled_at_the_sources_scale(sites, photos, encoder, tmp_path)
     assert result.table["p_malignant"].is_monotonic_increasing and (result.path / "heatmaps" / "focus.jpg").exists()
     features = json.loads((result.path / "tiles" / "focus.geojson").read_text())["features"]
     assert [one["properties"]["objectType"] for one in features] == ["tile"] * 12
+    sources = read_table(result.path / "sources.csv")["label"]
+    assert sources[read_table(result.path / "nearest.csv")["source_1"] - 1].tolist() == ["benign", "malignant"]
     again = histoshift.predict(result.path, photos / "focus.png", tmp_path / "new", cache=False)
     assert again.table["p_malignant"][0] == result.table["p_malignant"][1]
 

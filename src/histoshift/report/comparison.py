@@ -11,7 +11,7 @@ from histoshift.report.page import write_report
 
 _SCORES = {
     "accuracy": "Accuracy",
-    "low": "from",
+    "low": "95% interval, from",
     "high": "to",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",

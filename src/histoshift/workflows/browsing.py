@@ -43,9 +43,17 @@ class Sources:
 
 
 def write_browsing(
-    run: Run, sources: Sources | None, images: ImageSet, table: pd.DataFrame, copies: np.ndarray
+    run: Run,
+    sources: Sources | None,
+    images: ImageSet,
+    table: pd.DataFrame,
+    copies: np.ndarray,
+    by_tile: np.ndarray | None,
 ) -> None:
-    """Write ``queue.csv`` and, given ``sources``, ``nearest.csv``. Features with no images have nothing to show."""
+    """Write ``queue.csv`` and, given ``sources``, ``nearest.csv``. Features with no images have nothing to show.
+
+    Given probabilities ``by_tile``, an image is matched by the tile that is surest of its class: a focus, not the mean.
+    """
     if not images.has_pixels:
         return
     rows = _of_images(images)
@@ -55,6 +63,11 @@ def write_browsing(
     queue = usable[most_useful(rows[usable], probabilities[usable], _QUEUE)] if len(usable) else usable
     write_table(run.stage / "queue.csv", table[["image"]].iloc[queue])
     if sources:
+        if by_tile is not None:
+            called = zip(
+                images.tiles.by_image(), pd.Index(run.record["classes"]).get_indexer(table["label"]), strict=True
+            )
+            rows = images.tiles.values[[own[by_tile[own, code].argmax()] for own, code in called]]
         write_table(run.stage / _TABLE, sources.table)
         write_bytes(run.stage / _FEATURES, pack({"features": sources.features}))
         centre, nearest = sources.features.mean(axis=0, dtype=np.float32), []

@@ -49,7 +49,7 @@ def normalize(images: StrPath, out: StrPath, *, reference: StrPath | None = None
         run.record["reference"] = stains.to_list()
         paths, step = found.paths, -(-len(names) // _EXAMPLES)
         examples = [
-            (names[i], thumbnail(paths[i]), thumbnail(run.stage / names[i])) for i in range(0, len(names), step)
+            (paths[i].name, thumbnail(paths[i]), thumbnail(run.stage / names[i])) for i in range(0, len(names), step)
         ]
         answer = f"Normalised {counted(sum(changed), 'image')}."
         if not all(changed):

@@ -113,8 +113,10 @@ def write_predictions(
         lines.append(f"Cases: {listed({name: int((cases['label'] == name).sum()) for name in classes})}.")
         if loose := table["image"][table["case"] == ""].tolist():
             run.warn(f"cases.csv leaves out {counted(len(loose), 'image')} with an empty case: {some(loose, 3)}.")
-    write_browsing(run, sources, images, table, copies)
-    figures["heat_maps"] = write_tiles(run, predictor, images)
+    tiles = images.tiles.values
+    by_tile = predictor.classifier.predict_proba(tiles) if len(tiles) > len(images) else None
+    write_browsing(run, sources, images, table, copies, by_tile)
+    figures["heat_maps"] = [] if by_tile is None else write_tiles(run, predictor, images, by_tile)
     write_classification_report(run.stage, run.record, images, table, cases, figures)
     return finished(run, table, *lines)
 

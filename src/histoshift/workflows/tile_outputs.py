@@ -24,12 +24,9 @@ from histoshift.workflows.common import output_names
 _SHOWN, _SAMPLES, _SIDE = 6, 6, 168
 
 
-def write_tiles(run: Run, predictor: Predictor, images: ImageSet) -> list[tuple[str, str]]:
-    """Return the names and heat maps of the images with the hottest tiles. Nothing is written if none was tiled."""
-    tiles, classes = images.tiles, predictor.classes
-    if len(tiles.values) == len(images):
-        return []
-    probabilities, boxes = predictor.classifier.predict_proba(tiles.values), tiles.extras["box"]
+def write_tiles(run: Run, predictor: Predictor, images: ImageSet, probabilities: np.ndarray) -> list[tuple[str, str]]:
+    """Given each tile's ``probabilities``, return the names and heat maps of the images with the hottest tiles."""
+    tiles, classes, boxes = images.tiles, predictor.classes, images.tiles.extras["box"]
     labels, columns = predictor.classifier.decide(probabilities), [f"p_{name}" for name in classes]
     table = pd.DataFrame(boxes, columns=["x", "y", "width", "height"]).assign(label=labels)
     table.insert(0, "image", images.column("image")[tiles.owner])

@@ -42,7 +42,7 @@ function classes(one) {
     one.flag && el("p", { className: "warning" }, `${one.flag}${one.reason && ` (${one.reason})`}. ${FLAGS[one.flag]}`),
     el("h3", {}, "Probabilities"), table(chances.map(([name, chance]) => [name, percent(chance)])),
     one.layers.heat && note("On the heat map, orange tiles are likely diseased and blue ones are not."),
-    one.nearest.length > 0 && el("h3", {}, "The most similar source images, with their labels"),
+    one.nearest.length > 0 && el("h3", {}, `The most similar source images${one.layers.heat ? " to its most telling tile" : ""}, with their labels`),
     el("div", { className: "gallery" }, one.nearest.map(near => el("figure", {}, picture(`thumbnail/source/${near.row}`), el("figcaption", {}, el("b", {}, near.label))))),
   ];
 }
