@@ -10,6 +10,7 @@ import torch
 
 import histoshift
 from benchmarks.chains import search
+from histoshift.deep.pixels import PixelNetwork
 from histoshift.deep.training import Schedule
 from histoshift.device import Device
 from histoshift.errors import InputError
@@ -19,7 +20,7 @@ from histoshift.io.staging import is_control, stage_ranks
 from histoshift.models.segmenter import Member, Segmenter
 from histoshift.segment import gap, guard
 from histoshift.segment.control import CirclePrior, accepted, patch_cost, source_prior
-from histoshift.segment.labelling import Guess
+from histoshift.segment.labelling import Guess, guess
 from histoshift.segment.sampling import Sample
 from histoshift.segment.steps import STEPS
 from histoshift.segment.windows import LEFT_OUT, STATUS
@@ -94,12 +95,17 @@ def test_the_discriminator_sees_a_change_of_stage_but_not_of_case(tmp_path):
 
 @pytest.mark.parametrize(
     ("now", "word"),
-    [((0.8, 0.1, 50), "Dice"), ((0.9, 0.04, 50), "halved"), ((0.9, 0.3, 50), "doubled"), ((0.9, 0.1, 400), "number")],
+    [((0.8, 0.1, 50), "Dice"), ((0.9, 0.07, 50), "lost"), ((0.9, 0.3, 50), "doubled"), ((0.9, 0.1, 400), "number")],
 )
 def test_signs_of_collapse(now, word):
     before = guard.Signs(0.9, 0.1, 50)
-    assert word in guard.alarm(guard.Signs(*now), before, before, 0.9)
-    assert not guard.alarm(guard.Signs(0.88, 0.13, 60), before, before, 0.9)
+    assert word in guard.alarm(guard.Signs(*now), [before], 0.9)
+    assert not guard.alarm(guard.Signs(0.88, 0.13, 60), [before], 0.9)
+
+
+def test_a_slow_loss_of_area_counts_from_the_stages_best():
+    *kept, now = (guard.Signs(0.9, area, 50) for area in (0.1, 0.14, 0.12, 0.1))
+    assert "lost" in guard.alarm(now, kept, 0.9) and not guard.alarm(now, kept[2:], 0.9)
 
 
 def test_stages_are_ordered_as_people_write_them():
@@ -156,7 +162,7 @@ def test_later_masks_are_never_read_and_a_kill_changes_nothing(adapted, segmente
     real, calls = STEPS["teacher"], []
 
     class Killed:
-        least_confidence = real.least_confidence
+        least_confidence, zooms = real.least_confidence, real.zooms
 
         def __call__(self, *arguments):
             real(*arguments)
@@ -178,7 +184,7 @@ def test_the_guard_rolls_back_a_ruinous_step(segmenter, staged, tmp_path, guarde
         with torch.no_grad():
             net.network.head[1].bias[0] += 100
 
-    ruin.least_confidence = 0, 0
+    ruin.least_confidence, ruin.zooms = (0, 0), (1,)
     result = histoshift.segment_adapt(segmenter, staged, tmp_path, step=ruin, guard=guarded, **QUICK | {"rounds": 1})
     assert (result.table["objects"][3] > 0) == guarded
     assert ("No round was kept" in str(result)) or not guarded
@@ -202,12 +208,29 @@ def test_the_papers_preset(segmenter, staged, tmp_path):
     assert record["plan"]["recipe"]["schedule"].items() >= {"optimiser": "adam", "rate": 1e-5, "batch": 1}.items()
 
 
-def test_wide_doubt_is_left_out_but_edges_are_not():
-    confidence = np.ones((40, 40))
-    confidence[:, 5:8] = confidence[:, 20:35] = 0.8
-    guess = Guess(*np.zeros((2, 40, 40), np.uint8), confidence, np.zeros((0, 2)))
-    status = guess.window(np.zeros((40, 40, 3)), STEPS["teacher"].least_confidence).truth[20, :, STATUS]
-    assert np.flatnonzero(status == LEFT_OUT).tolist() == list(range(20, 35))
+def test_edges_count_but_wide_doubt_and_cracks_do_not():
+    classes, confidence = np.zeros((40, 60), np.uint8), np.ones((40, 60))
+    classes[:, 8:20] = classes[:, 22:30] = 1
+    confidence[:, 5:8] = confidence[:, 20:22] = confidence[:, 40:55] = 0.7
+    own = Guess(classes, classes > 0, confidence, np.zeros((0, 2)))
+    status = own.window(np.zeros((40, 60, 3)), STEPS["teacher"].least_confidence).truth[20, :, STATUS]
+    assert np.flatnonzero(status == LEFT_OUT).tolist() == [20, 21, *range(43, 52)]
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_every_view_is_laid_back_on_its_patch(flipped):
+    class Darkness(PixelNetwork):
+        margin = 0
+
+        def forward(self, pixels):
+            light = self.normalised(pixels)[:, :1]
+            return torch.cat([light, -light, -light], dim=1)
+
+    patch = np.full((160, 160, 3), 255, np.uint8)
+    patch[20:60, 30:130] = patch[60:100, 30:50] = 0
+    net, device = Darkness(torch.nn.Conv2d(1, 1, 1), [0.5] * 3, [0.5] * 3), Device("cpu", "float32")
+    (found,) = guess(net, [patch], 10, device, STEPS["teacher"].zooms, flipped)
+    np.testing.assert_array_equal(found.classes, patch[..., 0] == 0)
 
 
 def test_the_papers_search_never_scores_a_disease_on_itself():

@@ -163,11 +163,11 @@ class Adaptation:
             portions = target_portions(plan.source_share, plan.gap_weight * (1 - accuracy), plan.most_rounds)
         previous = (before.judged and before.judged.pool(self.step.least_confidence)) or self.source
         judged = self._judge(net, sample, None, seed)
-        first = last = guard.signs(self._source_dice(net), judged.guesses)
+        kept = [guard.signs(self._source_dice(net), judged.guesses)]
         rounds = []
         for number, portion in enumerate(portions, 1):
             row = {"round": number, "current_share": portion, "accepted": int(judged.passed.sum())}
-            current, now, problem = judged.pool(self.step.least_confidence), last, "no patch was accepted"
+            current, now, problem = judged.pool(self.step.least_confidence), kept[-1], "no patch was accepted"
             if current:
                 shares = plan.source_share, max(0, 1 - plan.source_share - portion), portion
                 mixture = Mixture(self.source, list(zip(shares, (self.source, previous, current), strict=True)))
@@ -175,22 +175,22 @@ class Adaptation:
                 self.step(trial, mixture, plan.recipe, self.device, seed + number, folder / str(number))
                 after = self._judge(trial, sample, judged.guesses, seed + number)
                 now = guard.signs(self._source_dice(trial), after.guesses)
-                problem = guard.alarm(now, last, first, self._original_dice) if plan.guard else ""
+                problem = guard.alarm(now, kept, self._original_dice) if plan.guard else ""
                 if not problem:
                     net.load_state_dict(trial.state_dict())
-                    judged, last = after, now
+                    judged, kept = after, [*kept, now]
             rounds.append(row | asdict(now) | {"rolled_back": problem})
             outcome = f"not kept, as {problem}" if problem else "kept"
             log.info("Round %d of %d, on %d accepted patches: %s.", number, len(portions), row["accepted"], outcome)
-        return {"accuracy": accuracy, "patches": len(sample.pixels), "start": asdict(first), "rounds": rounds}
+        return {"accuracy": accuracy, "patches": len(sample.pixels), "start": asdict(kept[0]), "rounds": rounds}
 
     def _judge(self, net: Net, sample: Sample, earlier: list[Guess] | None, seed: int) -> Judged:
         """With no ``earlier`` masks, equation 1 compares with the masks of the mirrored patches."""
-        guesses = guess(net, sample.pixels, self.least_area, self.device)
+        guesses = guess(net, sample.pixels, self.least_area, self.device, self.step.zooms)
         judged = Judged(sample, guesses, np.zeros(len(guesses)), np.ones(len(guesses), bool))
         if not self.plan.control:
             return judged
-        earlier = earlier or guess(net, sample.pixels, self.least_area, self.device, flipped=True)
+        earlier = earlier or guess(net, sample.pixels, self.least_area, self.device, self.step.zooms, flipped=True)
         costs = np.array([patch_cost(a.classes, b.classes, self.prior) for a, b in zip(earlier, guesses, strict=True)])
         empty = np.array([not len(one.centres) for one in guesses])
         return replace(

@@ -7,7 +7,7 @@ import numpy as np
 from histoshift.segment.labelling import Guess
 from histoshift.segment.windows import CLASS, LEFT_OUT, STATUS
 
-_DICE_DROP, _AREA_FACTOR, _COUNT_FACTOR = 0.05, 2.0, 3.0
+_DICE_DROP, _AREA_LOSS, _AREA_FACTOR, _COUNT_FACTOR = 0.05, 0.25, 2.0, 3.0
 _FEW_OBJECTS = 5
 
 
@@ -33,15 +33,16 @@ def signs(dice: float | None, guesses: list[Guess]) -> Signs:
     return Signs(dice, float(area), sum(len(one.centres) for one in guesses))
 
 
-def alarm(now: Signs, last: Signs, first: Signs, original_dice: float | None) -> str:
-    """Why a round must be rolled back, or ``""``. ``last`` and ``first`` are from before the round and the stage.
+def alarm(now: Signs, kept: list[Signs], original_dice: float | None) -> str:
+    """Why a round must be rolled back, or ``""``. ``kept`` has the stage's start and its earlier rounds.
 
     A model that misses diseased objects should come to find more, so growth is limited a round, and loss a stage.
     """
+    first, last = kept[0], kept[-1]
     if original_dice is not None and (now.source_dice or 0) < original_dice - _DICE_DROP:
         return "Dice on the source fell"
-    if now.foreground < max(last.foreground, first.foreground) / _AREA_FACTOR:
-        return "the objects' area halved"
+    if now.foreground < (1 - _AREA_LOSS) * max(one.foreground for one in kept):
+        return "a quarter of the objects' area was lost"
     counts = sorted(one.objects + _FEW_OBJECTS for one in (now, last))
     if counts[1] > _COUNT_FACTOR * counts[0]:
         return "the number of objects changed threefold"

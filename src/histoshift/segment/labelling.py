@@ -14,6 +14,7 @@ from histoshift.progress import track
 from histoshift.segment.windows import KNOWN, LEFT_OUT, Window
 
 _EDGE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
+_STRIDE = 16
 
 
 @dataclass(frozen=True)
@@ -28,27 +29,49 @@ class Guess:
     def window(self, pixels: np.ndarray, least_confidence: tuple[float, float]) -> Window:
         """Background and objects less sure than these two, and any margin that has no label, are left out.
 
-        Thin strips of doubt are edges, and keep their class. Otherwise objects would creep outwards round by round.
+        Doubt within 3 pixels of sure ground of its own class is an edge, and counts. Otherwise objects would creep
+        outwards round by round. A doubtful crack across an object has no such ground, and so can heal.
         """
-        doubt = (self.confidence < np.take(least_confidence, self.classes > 0)).view(np.uint8)
-        status = np.where(cv2.morphologyEx(doubt, cv2.MORPH_OPEN, _EDGE), LEFT_OUT, KNOWN)
+        objects = self.classes > 0
+        sure = self.confidence >= np.take(least_confidence, objects)
+        near = (cv2.dilate((sure & side).view(np.uint8), _EDGE) for side in (objects, ~objects))
+        status = np.where(np.where(objects, *near), KNOWN, LEFT_OUT)
         margin = (len(pixels) - len(self.classes)) // 2
         truth = np.pad(np.dstack([self.classes, self.cores, status]).astype(np.uint8), [(margin,) * 2] * 2 + [(0, 0)])
         return Window(pixels, truth, self.centres + margin, np.full((1, 2), len(pixels) / 2))
 
 
 def guess(
-    net: UNet | OriginalUNet, patches: list[np.ndarray], least_area: float, device: Device, flipped: bool = False
+    net: UNet | OriginalUNet,
+    patches: list[np.ndarray],
+    least_area: float,
+    device: Device,
+    zooms: tuple[float, ...] = (1.0,),
+    flipped: bool = False,
 ) -> list[Guess]:
-    """Segment the patches or, if ``flipped``, their mirror images. Specks under ``least_area`` are background."""
-    network, way = FastNetwork(copy.deepcopy(net), device, patches[0].shape, batch=8), -1 if flipped else 1
-    outputs = track(network.map(patch[:, ::way] for patch in patches), "Labelling patches", len(patches))
-    return [_read(logits[..., ::way], least_area) for logits in outputs]
+    """Segment the patches or, if ``flipped``, their mirror images. Specks under ``least_area`` are background.
+
+    The logits are the mean over views at each of the ``zooms``. An unpadded network sees only its own size.
+    """
+    way, zooms = -1 if flipped else 1, (1.0,) if net.margin else zooms
+    total: list = [0] * len(patches)
+    for turns, zoom in enumerate(zooms):
+        side = _STRIDE * max(1, round(zoom * len(patches[0]) / _STRIDE)) if zoom != 1 else len(patches[0])
+        views = (np.rot90(_scaled(patch[:, ::way], side, cv2.INTER_AREA), turns) for patch in patches)
+        outputs = FastNetwork(copy.deepcopy(net), device, (side, side, 3), batch=8).map(views)
+        for row, logits in enumerate(track(outputs, "Labelling patches", len(patches))):
+            full = [_scaled(plane, len(patches[0]) - 2 * net.margin, cv2.INTER_LINEAR) for plane in logits]
+            total[row] += np.rot90(full, -turns, axes=(1, 2))[..., ::way] / len(zooms)
+    return [_read(logits, least_area) for logits in total]
+
+
+def _scaled(image: np.ndarray, side: int, method: int) -> np.ndarray:
+    return cv2.resize(image, (side, side), interpolation=method)
 
 
 def _read(logits: np.ndarray, least_area: float) -> Guess:
     chances = softmax(logits[:-1], axis=0)
-    classes = chances.argmax(axis=0).astype(np.uint8)
+    classes = chances.argmax(axis=0).astype(np.uint8, order="C")
     _, numbers, facts, centres = cv2.connectedComponentsWithStats(classes)
     large = facts[:, cv2.CC_STAT_AREA] >= least_area
     classes *= large[numbers]

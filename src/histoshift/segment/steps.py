@@ -31,7 +31,13 @@ class Mixture:
 
 
 class Step(Protocol):
-    """Trains ``net`` in place. Its own background and objects count only from ``least_confidence``."""
+    """Trains ``net`` in place.
+
+    Its masks are the mean over views at its ``zooms``. Their background and objects count from ``least_confidence``.
+    """
+
+    @property
+    def zooms(self) -> tuple[float, ...]: ...
 
     @property
     def least_confidence(self) -> tuple[float, float]: ...
@@ -52,6 +58,7 @@ class SelfTraining:
     least_confidence: tuple[float, float] = (0.0, 0.0)
     memory: float = 0.0
     pasted: float = 0.0
+    zooms: tuple[float, ...] = (1.0,)
 
     def __call__(
         self, net: UNet | OriginalUNet, mixture: Mixture, recipe: Recipe, device: Device, seed: int, checkpoint: Path
@@ -76,8 +83,8 @@ class SelfTraining:
             net.load_state_dict(task.teacher.state_dict())
 
 
-# Disease hides objects far more often than it imitates them, so background must be much surer than an object.
-_TEACHER = SelfTraining((0.97, 0.6), memory=0.97)
+# Disease hides objects more often than it imitates them, so background must be surer than an object.
+_TEACHER = SelfTraining((0.9, 0.8), memory=0.97, zooms=(1.0, 0.7, 0.5))
 STEPS: dict[str, Step] = {"teacher": _TEACHER, "mixing": replace(_TEACHER, pasted=0.5), "plain": SelfTraining()}
 
 
