@@ -122,7 +122,10 @@ def test_stages_are_ordered_as_people_write_them():
     ]
     words = sheet(stage=["severe", "normal", "Mild"])
     assert stage_ranks(words, "normal, mild, severe").tolist() == [2, 0, 1]
-    for unclear in (words, sheet(stage=["1", "2a", "2b"])):
+    for order in ("0,30 min,2 h,1 day", "healthy,4 wks,3 mths", "0 normal,1 polyp,2 adenoma", "normal,F1,F2,F4"):
+        assert stage_ranks(sheet(stage=order.split(",")[::-1])).tolist()[::-1] == list(range(order.count(",") + 1))
+    doubtful = "1,2a,2b", "0,2w,6w,3m", "Tag 3,Woche 2", "day 3,1 week 3 days", "0,day 14,sham day 14", "E18,P7"
+    for unclear in (words, *(sheet(stage=order.split(",")) for order in doubtful)):
         with pytest.raises(InputError, match="--stages"):
             stage_ranks(unclear)
 
@@ -217,19 +220,25 @@ def test_edges_count_but_wide_doubt_and_cracks_do_not():
     assert np.flatnonzero(status == LEFT_OUT).tolist() == [20, 21, *range(43, 52)]
 
 
-@pytest.mark.parametrize("flipped", [False, True])
-def test_every_view_is_laid_back_on_its_patch(flipped):
-    class Darkness(PixelNetwork):
-        margin = 0
+class Darkness(PixelNetwork):
+    """Finds what is dark, but nothing in a view of under ``least`` pixels."""
 
-        def forward(self, pixels):
-            light = self.normalised(pixels)[:, :1]
-            return torch.cat([light, -light, -light], dim=1)
+    margin = 0
 
+    def __init__(self, least):
+        super().__init__(torch.nn.Conv2d(1, 1, 1), [0.5] * 3, [0.5] * 3)
+        self.least = least
+
+    def forward(self, pixels):
+        light = self.normalised(pixels)[:, :1] + 9 * (pixels.shape[1] < self.least)
+        return torch.cat([light, -light, -light], dim=1)
+
+
+@pytest.mark.parametrize(("flipped", "least"), [(False, 0), (True, 0), (False, 100)])
+def test_views_are_laid_back_on_their_patch_and_a_blind_one_is_dropped(flipped, least):
     patch = np.full((160, 160, 3), 255, np.uint8)
     patch[20:60, 30:130] = patch[60:100, 30:50] = 0
-    net, device = Darkness(torch.nn.Conv2d(1, 1, 1), [0.5] * 3, [0.5] * 3), Device("cpu", "float32")
-    (found,) = guess(net, [patch], 10, device, STEPS["teacher"].zooms, flipped)
+    (found,) = guess(Darkness(least), [patch], 10, Device("cpu", "float32"), STEPS["teacher"].zooms, flipped)
     np.testing.assert_array_equal(found.classes, patch[..., 0] == 0)
 
 

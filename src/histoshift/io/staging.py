@@ -11,7 +11,8 @@ from histoshift.io.inputs import ImageSet
 from histoshift.io.labels import fold
 
 Order = str | Sequence[str] | None
-_UNITS = {"hours?|hrs?|h": 1 / 24, "days?|d": 1, "weeks?|wks?|w": 7, "months?|mos?": 30, "years?|yrs?|y": 365}
+_UNITS = {"minutes?|mins?": 1 / 1440, "hours?|hrs?|h": 1 / 24, "days?|d|dpi": 1, "weeks?|wks?|w|wpi": 7}
+_UNITS |= {"months?|mos?|mths?": 30, "years?|yrs?|y": 365}
 _DAYS = {re.compile(rf"(?<![a-z])({unit})(?![a-z])"): days for unit, days in _UNITS.items()}
 _HEALTHY = "healthy|normal|controls?|ctrl|sham|baseline|contralateral"
 _FIRST, _UNKNOWN = (-np.inf,), (np.inf,)
@@ -20,7 +21,7 @@ _FIRST, _UNKNOWN = (-np.inf,), (np.inf,)
 def stage_order(stage: str) -> tuple[float, ...]:
     """A sort key in which day 3 comes before week 1 and day 14. A healthy stage with no number comes first."""
     text = fold(stage)
-    days = next((days for unit, days in _DAYS.items() if unit.search(text)), 1)
+    days = next(iter(_units(stage)), 1)
     numbers = re.findall(r"(?:(?<!\w)-)?\d+(?:[.,]\d+)?", text)
     healthy = re.search(rf"(?<![a-z])({_HEALTHY})(?![a-z])", text)
     return tuple(days * float(number.replace(",", ".")) for number in numbers) or (_FIRST if healthy else _UNKNOWN)
@@ -55,15 +56,31 @@ def stage_ranks(images: ImageSet, order: Order = None) -> np.ndarray:
     else:
         ordered = sorted(set(keys.values()))
         orders = [key[0] for key in set(keys.values())]
-        if len(set(orders)) < len(orders) or (_UNKNOWN in orders and len(set(orders) - {_FIRST}) > 1):
+        unnumbered = _UNKNOWN in orders and len(set(orders) - {_FIRST}) > 1
+        if len(set(orders)) < len(orders) or unnumbered or not _one_scale(keys):
             raise InputError(
                 f"{images.origin}: cannot tell the order of the stages ({some(keys, 10)}). "
-                "Give it as --stages a,b,c with the healthy one first."
+                "Give it as --stages a,b,c with the healthy one first. Mark sham animals in a 'disease' column instead."
             )
     return np.unique([ordered.index(keys[stage]) for stage in stages], return_inverse=True)[1]
 
 
 def _stage_key(stage: str) -> tuple[tuple[float, ...], str]:
-    """Its order, and whatever else it says besides its number and unit."""
-    words = rf"(?<![a-z])({'|'.join([*_UNITS, _HEALTHY, 'stage|grade'])})(?![a-z])|[\s\d_.,-]"
-    return stage_order(stage), re.sub(words, "", fold(stage)) if stage_order(stage) != _UNKNOWN else fold(stage)
+    """Its order, and whatever else it says besides its number and unit. ``sham day 14`` is not ``day 14``."""
+    order = stage_order(stage)
+    plain = [*_UNITS, "stage|grade", *[_HEALTHY] * (order[0] <= 0)]
+    words = rf"(?<![a-z])({'|'.join(plain)})(?![a-z])|[\s\d_.,-]"
+    return order, re.sub(words, "", fold(stage)) if order != _UNKNOWN else fold(stage)
+
+
+def _units(stage: str) -> list[float]:
+    return [days for unit, days in _DAYS.items() if unit.search(fold(stage))]
+
+
+def _one_scale(keys: dict[str, tuple[tuple[float, ...], str]]) -> bool:
+    """Whether the stages' numbers compare. A word beside a number may be a unit that is not known here."""
+    numbered = {stage: key for stage, key in keys.items() if 0 < abs(key[0][0]) < np.inf}
+    if any(map(_units, numbered)):
+        return all(len(_units(stage)) == 1 or not (_units(stage) or words) for stage, (_, words) in numbered.items())
+    numbers = sorted({order[0] for order, _ in numbered.values()})
+    return len({words for _, words in numbered.values()}) < 2 or numbers == list(range(1, len(numbers) + 1))

@@ -14,7 +14,7 @@ from histoshift.progress import track
 from histoshift.segment.windows import KNOWN, LEFT_OUT, Window
 
 _EDGE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
-_STRIDE = 16
+_STRIDE, _LEAST_FOUND = 16, 0.75
 
 
 @dataclass(frozen=True)
@@ -51,18 +51,24 @@ def guess(
 ) -> list[Guess]:
     """Segment the patches or, if ``flipped``, their mirror images. Specks under ``least_area`` are background.
 
-    The logits are the mean over views at each of the ``zooms``. An unpadded network sees only its own size.
+    The logits are the mean over views at each of the ``zooms``. A view that finds much less than the first has
+    objects too small to see, and would teach the model to lose them, so it is dropped.
+    An unpadded network sees only its own size.
     """
-    way, zooms = -1 if flipped else 1, (1.0,) if net.margin else zooms
-    total: list = [0] * len(patches)
-    for turns, zoom in enumerate(zooms):
-        side = _STRIDE * max(1, round(zoom * len(patches[0]) / _STRIDE)) if zoom != 1 else len(patches[0])
-        views = (np.rot90(_scaled(patch[:, ::way], side, cv2.INTER_AREA), turns) for patch in patches)
-        outputs = FastNetwork(copy.deepcopy(net), device, (side, side, 3), batch=8).map(views)
-        for row, logits in enumerate(track(outputs, "Labelling patches", len(patches))):
-            full = [_scaled(plane, len(patches[0]) - 2 * net.margin, cv2.INTER_LINEAR) for plane in logits]
-            total[row] += np.rot90(full, -turns, axes=(1, 2))[..., ::way] / len(zooms)
-    return [_read(logits, least_area) for logits in total]
+    way, whole, views, areas = -1 if flipped else 1, len(patches[0]), [], []
+    for turns, zoom in enumerate((1.0,) if net.margin else zooms):
+        side = _STRIDE * max(1, round(zoom * whole / _STRIDE)) if zoom != 1 else whole
+        seen = (np.rot90(_scaled(patch[:, ::way], side, cv2.INTER_AREA), turns) for patch in patches)
+        outputs = FastNetwork(copy.deepcopy(net), device, (side, side, 3), batch=8).map(seen)
+        views.append([np.rot90(one, -turns, (1, 2)) for one in track(outputs, "Labelling patches", len(patches))])
+        areas.append(np.mean([np.mean(one[1:-1].max(axis=0) > one[0]) for one in views[-1]]))
+    usable = [view for view, area in zip(views, areas, strict=True) if area >= _LEAST_FOUND * areas[0]]
+
+    def mean(logits: tuple[np.ndarray, ...]) -> np.ndarray:
+        full = [[_scaled(plane, whole - 2 * net.margin, cv2.INTER_LINEAR) for plane in one] for one in logits]
+        return np.mean(full, axis=0)[..., ::way]
+
+    return [_read(mean(logits), least_area) for logits in zip(*usable, strict=True)]
 
 
 def _scaled(image: np.ndarray, side: int, method: int) -> np.ndarray:
