@@ -2,18 +2,27 @@
 
 import io
 import logging
+import struct
 import warnings
 from pathlib import Path
 
 import cv2
+import imagecodecs
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+import tifffile
+from PIL import Image, ImageCms
 
 from histoshift.errors import ImageError
 
 MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "JPEG2000")
-_BITS_PER_SAMPLE = 258
+_BITS_PER_SAMPLE, _ORIENTATION = 258, 274
+_TURNS = {
+    number: Image.Transpose[name]
+    for number, name in enumerate(
+        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
+    )
+}
 _PNG_BIT_DEPTH_AT = 24
 
 # MAX_PIXELS is checked here with a message of its own.
@@ -38,7 +47,7 @@ def read_image(path: Path) -> np.ndarray:
         raise ImageError(too_large) from error
     except Image.UnidentifiedImageError as error:
         raise ImageError("empty, or not an image; copy it again, or save it as JPEG, PNG or TIFF") from error
-    except (OSError, ValueError, SyntaxError, TypeError, OverflowError, cv2.error) as error:
+    except (OSError, ValueError, SyntaxError, TypeError, OverflowError, RuntimeError, struct.error, cv2.error) as error:
         raise unreadable(error) from error
 
 
@@ -76,26 +85,30 @@ def encode_image(pixels: np.ndarray, kind: str = "PNG") -> bytes:
 
 
 def _upright_8bit(image: Image.Image, path: Path) -> Image.Image:
-    if _is_deep_colour(image, path):
-        # Pillow keeps only the high byte of 16-bit colour, which turns a 12-bit photo nearly black.
-        deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-        if deep is None:
-            raise ValueError("damaged 16-bit image")
-        planes = [to_8bit(deep[..., 2::-1]), (deep[..., 3:] // 256).astype(np.uint8)]
-        exif = image.getexif() if image.format == "PNG" else None  # OpenCV turns a TIFF upright itself.
-        image = Image.fromarray(np.concatenate(planes, axis=2))
-        image.getexif().update(exif or {})
-    ImageOps.exif_transpose(image, in_place=True)
+    if (deep := _deep_colour(image, path)) is None:
+        image.load()  # This turns a TIFF, and drops its tag.
+    turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+    if deep is not None:
+        image = Image.fromarray(np.dstack([to_8bit(deep[..., :3]), *[to_8bit(deep[..., -1])] * (image.mode == "RGBA")]))
+    # Pillow's exif_transpose writes the tags back, and fails on any that a camera has mistyped.
+    image = image if turn is None else image.transpose(turn)
     return Image.fromarray(to_8bit(np.asarray(image))) if image.mode[0] in "IF" else image
 
 
-def _is_deep_colour(image: Image.Image, path: Path) -> bool:
-    if image.mode not in ("RGB", "RGBA") or image.format not in ("PNG", "TIFF"):
-        return False
-    if image.format == "TIFF":
-        return int(np.max(image.getexif().get(_BITS_PER_SAMPLE, 8))) == 16
-    with path.open("rb") as file:
-        return file.read(_PNG_BIT_DEPTH_AT + 1)[-1] == 16
+def _deep_colour(image: Image.Image, path: Path) -> np.ndarray | None:
+    """Colour that may have 16 bits. Pillow keeps only the high byte, which turns a 12-bit photo nearly black."""
+    kind = image.format if image.mode in ("RGB", "RGBA") else None
+    if kind == "JPEG2000":
+        return imagecodecs.jpeg2k_decode(path.read_bytes())
+    if kind == "TIFF" and np.max(image.getexif().get(_BITS_PER_SAMPLE, 8)) == 16:
+        with tifffile.TiffFile(path) as file:
+            return np.moveaxis(file.pages.first.asarray(), file.pages.first.axes.index("S"), -1)
+    if kind == "PNG" and np.fromfile(path, np.uint8, _PNG_BIT_DEPTH_AT + 1)[-1] == 16:
+        deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+        if deep is None:
+            raise ValueError("damaged 16-bit image")
+        return np.dstack([deep[..., 2::-1], deep[..., 3:]])
+    return None
 
 
 def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
