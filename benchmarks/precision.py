@@ -1,31 +1,35 @@
-"""Whether int8 keeps the sweep's labels: refitted on its features, and with a bfloat16 model applied to them."""
+"""Whether int8 keeps the sweep's labels: refitted on its features, and with a saved model of either precision."""
 
 import numpy as np
 
-from benchmarks.common import PAIRS, PREVALENCES, colon_sites, parser
-from benchmarks.sweep import fitted
+from benchmarks.common import PAIRS, PREVALENCES, colon_sites, parser, print_table
+from benchmarks.sweep import fitted, seed_range
 from histoshift.methods import RobustUDALSP
 
 
 def main():
-    data = parser(__doc__).parse_args().data
-    usual, rough = (colon_sites(data, "resnet50", precision) for precision in ("auto", "int8"))
-    rows = []
-    for (source, target), prevalence in ((pair, prevalence) for pair in PAIRS for prevalence in PREVALENCES[1::2]):
-        drawn = usual[target].draw(prevalence, 100)
+    arguments = parser(__doc__)
+    arguments.add_argument("--seeds", type=seed_range, default="100-101")
+    arguments.add_argument("--against", default="bfloat16", help="the other precision")
+    options = arguments.parse_args()
+    usual, rough = (colon_sites(options.data, "resnet50", precision) for precision in (options.against, "int8"))
+
+    def agreement(source, target, prevalence, seed):
+        drawn = usual[target].draw(prevalence, seed)
         first, second = (fitted(RobustUDALSP(), sites[source], sites[target], drawn) for sites in (usual, rough))
-        calls, y = (
-            (first.transduction_, second.transduction_, first.predict(rough[target].X[drawn])),
-            usual[target].y[drawn],
+        pairs = (
+            (first, second.transduction_),
+            (first, first.predict(rough[target].X[drawn])),
+            (second, second.predict(usual[target].X[drawn])),
+            (first, usual[target].y[drawn]),
+            (second, usual[target].y[drawn]),
         )
-        rows.append(
-            [np.mean(a == b) for a, b in ((calls[0], calls[1]), (calls[0], calls[2]), (calls[0], y), (calls[1], y))]
-        )
-    print(
-        "Same label: {:.2%} refitted, {:.2%} with a saved model. Accuracy: {:.2%}, and {:.2%} in int8.".format(
-            *np.mean(rows, axis=0)
-        )
-    )
+        return [100 * np.mean(model.transduction_ == labels) for model, labels in pairs]
+
+    rows = [[agreement(*pair, p, seed) for pair in PAIRS for p in PREVALENCES] for seed in options.seeds]
+    header = ["seed", "same, refitted", "same, given int8", "same, fitted on int8", "accuracy", "accuracy in int8"]
+    names, means = [*options.seeds, "all"], [*np.mean(rows, axis=1), np.mean(rows, axis=(0, 1))]
+    print_table(header, ([name, *row] for name, row in zip(names, means, strict=True)), 2)
 
 
 if __name__ == "__main__":

@@ -19,9 +19,8 @@ from histoshift.errors import SettingError
 from histoshift.histology.augment import jitter
 from histoshift.histology.synthetic import SITE_A, SITE_B, draw_field
 
-_FIELDS, _FIELD_SIDE, _HEADROOM = 4, 128, 1.6
-#: An integer tensor with its step and its zero.
-Coded = tuple[Tensor, float, int]
+_FIELDS, _FIELD_SIDE = 4, 128
+_HEADROOM, _SUM_HEADROOM, _NARROWEST = 1.3, 1.1, 0.25
 
 
 class IntegerResNet(nn.Module):
@@ -37,6 +36,7 @@ class IntegerResNet(nn.Module):
         ):
             raise SettingError(f"int8 is for plain ResNets, such as resnet50, and not {backbone.spec.name}.")
         self.mean, self.std, self.stem = backbone.mean, backbone.std, _Convolution(net.conv1, net.bn1)
+        self.step = float((torch.maximum(self.mean, 255 - self.mean) / self.std).max()) / 127
         self.blocks = [
             (
                 [
@@ -49,61 +49,90 @@ class IntegerResNet(nn.Module):
             for one in blocks
         ]
         with torch.no_grad():
-            self(torch.from_numpy(_fields()), measure=True)
+            self._maps(backbone.normalised(torch.from_numpy(_fields())))
+            self.last_steps = self._pack()
 
-    def forward(self, pixels: Tensor, measure: bool = False) -> Tensor:
-        normalised = ((pixels - self.mean) / self.std).permute(0, 3, 1, 2)
-        step = float((torch.maximum(self.mean, 255 - self.mean) / self.std).max()) / 127
-        maps, step, zero = self.stem(
-            (normalised if measure else (normalised / step + 128.5).to(torch.uint8), step, 128)
-        )
-        coded = _pooled(maps), step, zero
+    def forward(self, pixels: Tensor) -> Tensor:
+        coded = ((pixels - self.mean) / (self.std * self.step) + 128.5).to(torch.uint8)
+        return self._maps(coded.permute(0, 3, 1, 2)).float().mean(dim=(2, 3)) * self.last_steps
+
+    def _maps(self, maps: Tensor) -> Tensor:
+        maps = _pooled(self.stem(maps))
         for (*first, last), shortcut in self.blocks:
-            skip = shortcut(coded) if shortcut else coded
+            skip = shortcut(maps) if shortcut else maps
             for layer in first:
-                coded = layer(coded)
-            coded = last(coded, skip)
-        return coded[0].float().mean(dim=(2, 3)) * coded[1]
+                maps = layer(maps)
+            maps = last(maps, skip)
+        return maps
+
+    def _pack(self) -> Tensor:
+        """Give every channel its step, and return the last ones. Layers whose outputs are summed share theirs."""
+        stages = [[self.stem]]
+        for layers, shortcut in self.blocks:
+            stages += [[shortcut]] if shortcut else []
+            stages[-1].append(layers[-1])
+        remaining = iter(stages)
+        steps, late = _steps(next(remaining), _HEADROOM, False), False
+        self.stem.pack(torch.full((3,), self.step), steps, zero=128)
+        for (*first, last), shortcut in self.blocks:
+            given = steps
+            if shortcut:
+                late = (stage := next(remaining)) is stages[-1]
+                steps = _steps(stage, _HEADROOM if late else _SUM_HEADROOM, late)
+                shortcut.pack(given, 2 * steps)
+            for layer in first:
+                layer.pack(given, given := _steps([layer], _HEADROOM, late))
+            last.pack(given, steps, skip=(2.0, 128) if shortcut else (1.0, 0))
+        return steps
 
 
 class _Convolution:
     """A convolution with its batch norm, any residual sum, and a ReLU unless it is ``signed``.
 
-    Its first call, in floats, measures its range and packs its weights.
+    A call in floats measures its ranges. Once packed, it takes and gives bytes.
     """
 
     def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, signed: bool = False) -> None:
         self.conv, self.signed = fuse_conv_bn_eval(conv, norm), signed
+        self.bias: Any = self.conv.bias
         self.geometry = list(conv.stride), list(conv.padding), list(conv.dilation), conv.groups
 
-    def __call__(self, coded: Coded, skip: Coded | None = None) -> Coded:
-        if coded[0].is_floating_point():
-            return self._measured(coded, skip)
-        ops, given = torch.ops.onednn, (*coded, self.packed, self.steps, self.zeros)
-        wanted = self.bias, *self.geometry, self.step, self.zero, None
+    def __call__(self, maps: Tensor, skip: Tensor | None = None) -> Tensor:
+        if maps.is_floating_point():
+            self.mean, self.sides = maps.mean(dim=(0, 2, 3)), maps.shape[2:]
+            maps = self.conv(maps) if skip is None else self.conv(maps).add_(skip)
+            self.ranges = (maps.abs() if self.signed else maps.relu_()).amax(dim=(0, 2, 3))
+            return maps
+        ops, wanted = torch.ops.onednn, (self.bias, *self.geometry, 1.0, 128 * self.signed, None)
         if skip is None:
-            maps = ops.qconv_pointwise.default(*given, *wanted, "none" if self.signed else "relu", [], "")
-        else:
-            maps = ops.qconv2d_pointwise.binary(*given, skip[0], *wanted, *skip[1:], "sum", None, "relu", [], "")
-        return maps, self.step, self.zero
+            return ops.qconv_pointwise.default(maps, *self.given, *wanted, "none" if self.signed else "relu", [], "")
+        return ops.qconv2d_pointwise.binary(maps, *self.given, skip, *wanted, *self.skip, "sum", None, "relu", [], "")
 
-    def _measured(self, coded: Coded, skip: Coded | None) -> Coded:
-        maps = self.conv(coded[0]) + (0 if skip is None else skip[0])
-        maps, self.zero = (maps, 128) if self.signed else (maps.relu(), 0)
-        self.step = _HEADROOM * float(maps.abs().max()) / (255 - self.zero) + 1e-12
+    def pack(self, given: Tensor, wanted: Tensor, zero: int = 0, skip: tuple[float, int] = (1.0, 0)) -> None:
+        """Fold the steps of the input's and the output's channels into the weights. ``skip`` is its scale and zero."""
+
+        def by_filter(values: Tensor) -> Tensor:
+            return values.view(self.conv.groups, -1).repeat_interleave(len(wanted) // self.conv.groups, dim=0)
+
+        weight = self.conv.weight.flatten(2) * by_filter(given)[..., None]
         # Without VNNI, pairs of products are summed in 16 bits, which full 8-bit weights would overflow.
-        weight, top = self.conv.weight.detach(), 127 if has_vnni() else 63
-        self.steps = weight.abs().amax(dim=(1, 2, 3)).clamp(min=1e-12) / top
-        whole = (weight / self.steps[:, None, None, None]).round()
-        lost = (weight - whole * self.steps[:, None, None, None]).sum(dim=(2, 3))
-        mean = coded[0].mean(dim=(0, 2, 3)).view(self.geometry[3], 1, -1)
-        self.bias = self.conv.bias.detach() + (lost.view(len(mean), -1, mean.shape[2]) * mean).sum(dim=2).ravel()  # type: ignore[union-attr]
-        self.zeros = torch.zeros(len(weight), dtype=torch.long)
-        shape = [4, coded[0].shape[1], *(side * 224 // _FIELD_SIDE for side in coded[0].shape[2:])]
-        self.packed = torch.ops.onednn.qconv_prepack(
-            whole.to(torch.int8), self.steps, *coded[1:], *self.geometry, shape
-        )
-        return maps, self.step, self.zero
+        top = 127 if has_vnni() else 63
+        steps = weight.abs().amax(dim=(1, 2), keepdim=True).clamp(min=1e-12) / top
+        # Each tap passes its rounding error to the next, so that errors cancel on smooth maps.
+        sums = (weight / steps).cumsum(dim=2).round()
+        whole = sums.diff(dim=2, prepend=torch.zeros_like(sums[..., :1])).clamp(-top, top)
+        lost = ((weight - whole * steps).sum(dim=2) * by_filter(self.mean / given)).sum(dim=1)
+        self.bias, self.skip, scales = (self.bias + lost) / wanted, skip, steps.ravel() / wanted
+        shape = [4, len(given), *(side * 224 // _FIELD_SIDE for side in self.sides)]
+        whole = whole.to(torch.int8).view(self.conv.weight.shape)
+        packed = torch.ops.onednn.qconv_prepack(whole, scales, 1.0, zero, *self.geometry, shape)
+        self.given = 1.0, zero, packed, scales, torch.zeros(len(wanted), dtype=torch.long)
+
+
+def _steps(layers: list[_Convolution], headroom: float, even: bool) -> Tensor:
+    """Quiet channels get finer steps, unless ``even``: the last stage's channels wake to what no made-up field has."""
+    ranges = torch.stack([layer.ranges for layer in layers]).amax(dim=0) + 1e-12
+    return headroom / 255 * ranges.max() * (ranges / ranges.max()).clamp(min=1 if even else _NARROWEST).sqrt()
 
 
 def _pooled(maps: Tensor) -> Tensor:
