@@ -120,3 +120,9 @@ def test_images_match_by_path_then_by_unique_suffix():
 )
 def test_the_positive_class(classes, expected):
     assert positive_class(classes) == expected
+
+
+def test_spaces_around_a_class_folders_name_are_no_part_of_the_class(tmp_path):
+    (tmp_path / " benign").mkdir()
+    (tmp_path / " benign" / "a.png").touch()
+    assert read_labelled(tmp_path).column("label").tolist() == ["benign"]

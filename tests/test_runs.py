@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from histoshift.errors import RunError
@@ -50,3 +52,18 @@ def test_folders_that_are_not_ours_are_refused(tmp_path):
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with new_run(tmp_path, "test", {}, [], overwrite=False), pytest.raises(RunError, match="Another histoshift"):
         write(tmp_path)
+
+
+def test_a_file_that_excel_holds_open_is_refused_before_anything_is_deleted(tmp_path, monkeypatch):
+    write(tmp_path, text="old")
+    real = Path.open
+
+    def locked(path, mode="r", *arguments, **options):
+        if path == tmp_path / "table.csv" and mode not in ("r", "rb"):
+            raise PermissionError
+        return real(path, mode, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", locked)
+    with pytest.raises(RunError, match="Close it"):
+        write(tmp_path, overwrite=True)
+    assert read_run(tmp_path) and (tmp_path / "table.csv").read_text() == "old"

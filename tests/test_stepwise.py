@@ -15,11 +15,13 @@ from histoshift.deep.backbone import load_backbone
 from histoshift.deep.looks import activation_map, filter_responses
 from histoshift.deep.weights import find_encoder, from_file
 from histoshift.io.images import read_image
+from histoshift.io.inputs import read_images
+from histoshift.io.runs import Run
 from histoshift.io.studies import read_study
-from histoshift.models.embedding import hash_images
+from histoshift.models.embedding import hash_images, survey_images
 from histoshift.models.intermediate import tissue_patches
 from histoshift.progress import listen
-from histoshift.workflows.stepwise import read_chain
+from histoshift.workflows.stepwise import prepare, read_chain
 from tests.helpers import annotate, cells, error_of, field, read_table, write_encoder
 
 QUICK = {"epochs": 2, "batch_size": 8}
@@ -92,14 +94,15 @@ def test_a_frozen_encoder_a_test_set_and_cases_from_names(sites, encoder, tmp_pa
     assert "finds no case" in error_of(*arguments, "Q") and "not a regular" in error_of(*arguments, "(")
 
 
-def test_tissue_patches_are_cut_within_rough_outlines(tmp_path):
-    epithelium, stroma = shapely.box(0, 0, 500, 600), shapely.box(520, 0, 1000, 600)
+@pytest.mark.parametrize("start", [520, 0], ids=["apart", "nested"])
+def test_tissue_patches_are_cut_within_rough_outlines(start, tmp_path):
+    epithelium, stroma = shapely.box(0, 0, 500, 600), shapely.box(start, 0, 1000, 600)
     pixels = field([epithelium], (1500, 600))
     pixels[:, 1000:] = 245
     Image.fromarray(pixels).save(tmp_path / "a.png")
-    annotate(tmp_path / "a.geojson", [("epithelium", epithelium), ("stroma", stroma)])
+    annotate(tmp_path / "a.geojson", [("tumour", epithelium), ("stroma", stroma)])
     patches = tissue_patches(hash_images(read_study(tmp_path)), None, tmp_path / "cut")
-    greens = {"epithelium": (30, 75), "stroma": (125, 185), "background": (235, 250)}
+    greens = {"tumour": (30, 75), "stroma": (125, 185), "background": (235, 250)}
     assert set(patches.column("label")) == set(greens)
     for path, label in zip(patches.paths, patches.column("label"), strict=True):
         patch = read_image(path)
@@ -148,3 +151,26 @@ def test_neither_starting_weights_nor_an_earlier_step_have_seen_a_test_case(site
     assert set(second.table["image"]) <= set(first.table["image"]) and "would leak" in str(second)
     (step,) = read_chain([], sites / "target", r"-(\d\d)")
     assert set(step.images.column("case")) == {"00", "01"}
+
+
+def test_a_labelled_step_survives_a_stray_file_and_a_pattern_meant_for_other_names(sites, encoder, tmp_path):
+    via = shutil.copytree(sites / "source", tmp_path / "via")
+    for path in list(via.rglob("*.png")):
+        path.rename(path.with_name(f"{path.parent.name}_{path.name}"))
+    next(via.rglob("*.png")).with_suffix(".xml").write_text("<Objective>20</Objective>")
+    (step,) = read_chain([via], None, "^([^_]+)_")
+    run = Run(tmp_path, tmp_path, tmp_path, {"warnings": []})
+    prepared = prepare(run, 1, step, survey_images(read_images(sites / "target")), None, 0)
+    assert prepared.record["classes"] == {"benign": 20, "malignant": 20}
+
+
+def test_what_an_encoder_learnt_from_flatters_adapt_and_an_export_keeps_the_warning(sites, encoder, tmp_path):
+    tuned = histoshift.finetune(sites / "source", tmp_path / "tuned", arch=encoder, freeze=True, epochs=1).path
+    histoshift.export(tuned, tmp_path / "export")
+    assert "may be inflated" in (tmp_path / "export" / "report.html").read_text("utf-8")
+    adapted = histoshift.adapt(sites / "truth.csv", sites / "source", tmp_path / "run", encoder=tuned)
+    assert "flatters" in str(histoshift.evaluate(adapted.path, sites / "source"))
+    assert "flatters" in str(histoshift.predict(adapted.path, sites / "source", tmp_path / "new"))
+    assert "flatters" in str(
+        histoshift.compare(sites / "truth.csv", sites / "source", tmp_path / "c", encoder=tuned, methods="none")
+    )

@@ -7,6 +7,7 @@ from PIL import Image
 
 import histoshift
 from histoshift.metrics.pooling import pool_tiles
+from histoshift.viewer.results import Results
 from tests.helpers import error_of, read_table
 
 SICK = np.array([False, True])
@@ -50,6 +51,8 @@ def test_photos_are_tiled_at_the_sources_scale(sites, photos, encoder, tmp_path)
     assert result.table["p_malignant"].is_monotonic_increasing and (result.path / "heatmaps" / "focus.jpg").exists()
     features = json.loads((result.path / "tiles" / "focus.geojson").read_text())["features"]
     assert [one["properties"]["objectType"] for one in features] == ["tile"] * 12
+    hottest = [own[:, -1].max() for own in Results(result.path, None).tiles]
+    assert hottest == pytest.approx(tiles.groupby("image")["p_malignant"].max().tolist())
     sources = read_table(result.path / "sources.csv")["label"]
     assert sources[read_table(result.path / "nearest.csv")["source_1"] - 1].tolist() == ["benign", "malignant"]
     again = histoshift.predict(result.path, photos / "focus.png", tmp_path / "new", cache=False)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import histoshift
+from histoshift.io.corrections import add_correction
 from tests.helpers import DATA, annotate, discs, error_of, needs_data, read_table
 
 
@@ -188,3 +189,27 @@ def test_the_heat_map_lies_on_its_tiles():
         np.full((8, 8, 3), 128, np.uint8), np.array([[108, 100, 8, 8], [0, 0, 8, 8]]), np.array([1, 0]), (100, 100), 2
     )
     assert np.argwhere(pixels[..., 0] != 128).tolist() == [[y, x] for y in range(4) for x in range(4, 8)]
+
+
+def test_predictions_may_be_sorted_and_saved_again_but_not_corrected(own_run, sites):
+    def seen():
+        with histoshift.view(own_run, browser=False, audit_size=4) as viewer:
+            details = json.loads(request(viewer, "details/2")[1])
+            scores = histoshift.evaluate(own_run, sites / "truth.csv").to_dict()
+            return details["image"], details["nearest"], request(viewer, "thumbnail/audit/0"), scores
+
+    table, before = read_table(own_run / "predictions.csv"), seen()
+    table[::-1].to_csv(own_run / "predictions.csv", index=False, sep=";", decimal=",")
+    assert seen() == before
+    table.assign(label="benign").to_csv(own_run / "predictions.csv", index=False)
+    assert "changed after the run" in error_of("evaluate", own_run, sites / "truth.csv")
+
+
+def test_a_correction_never_passes_to_another_image_of_its_name(study, tmp_path):
+    images, out = shutil.copytree(study, tmp_path / "images"), tmp_path / "out"
+    histoshift.nuclei(images, out, mpp=0.5)
+    add_correction(out, "outlines/0.geojson", b"[]")
+    (images / "0.png").unlink()
+    histoshift.nuclei(images, out, mpp=0.5, overwrite=True)
+    shutil.copy(images / "1.png", images / "0.png")
+    assert "corrections of other images" in error_of("nuclei", images, "--out", out, "--overwrite")

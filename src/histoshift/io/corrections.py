@@ -4,8 +4,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from histoshift.errors import RunError, some
 from histoshift.io.files import file_hash, write_bytes
-from histoshift.io.runs import inside, read_run
+from histoshift.io.runs import Run, inside, read_run
 
 FOLDER = "corrections"
 
@@ -18,6 +19,22 @@ def add_correction(run: Path, geojson: str, content: bytes) -> Path:
         file = folder / f"{max((int(path.stem) for path in _versions(run, geojson)), default=0) + 1}.geojson"
         write_bytes(file, content, durable=True)
     return file
+
+
+def claim_names(run: Run, images: dict[str, str]) -> None:
+    """Note the hash of the image that each outline file is of, so that no correction passes to another image."""
+    earlier = run.earlier.get("drawn_on", {}) if (run.folder / FOLDER).is_dir() else {}
+    corrected = {
+        name: digest
+        for name, digest in earlier.items()
+        if _own_name(run.folder, name).exists() or _versions(run.folder, name)
+    }
+    if other := [name for name, digest in corrected.items() if images.get(name, digest) != digest]:
+        raise RunError(
+            f"{run.folder / FOLDER} has corrections of other images by the same names ({some(other, 3)}). "
+            "Choose another --out."
+        )
+    run.record["drawn_on"] = corrected | images
 
 
 def edited(run: Path, files: list[str]) -> list[bool]:
@@ -50,4 +67,6 @@ def _versions(run: Path, geojson: str) -> list[Path]:
 
 
 def _own_name(run: Path, geojson: str) -> Path:
-    return run.joinpath(FOLDER, *inside(run, geojson).resolve().relative_to(run.resolve()).parts[1:])
+    if not (file := (run / geojson).resolve()).is_relative_to(run.resolve()):
+        raise RunError(f"{run} is damaged: {geojson} lies outside it. Copy the whole run folder again.")
+    return run.joinpath(FOLDER, *file.relative_to(run.resolve()).parts[1:])

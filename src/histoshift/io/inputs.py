@@ -152,7 +152,7 @@ def labelled_rows(images: ImageSet, renames: Renames = None, *, strict: bool = T
 def with_cases(images: ImageSet, pattern: str | None, *, strict: bool = True) -> ImageSet:
     """Read each image's case from its file's name: the pattern's first group, or else all that it matches.
 
-    Unless ``strict``, an image whose name does not match keeps the case that it has.
+    Unless ``strict``, an image keeps any case that it has, and its name need not match.
     """
     if pattern is None:
         return images
@@ -163,7 +163,9 @@ def with_cases(images: ImageSet, pattern: str | None, *, strict: bool = True) ->
             f"--case-pattern '{pattern}' is not a regular expression ({error}). Try '^[^_]+'."
         ) from error
     cases = [match and match.group(min(1, match.re.groups)) for match in found]
-    cases = cases if strict else [new or old for new, old in zip(cases, images.column("case").tolist(), strict=True)]
+    cases = (
+        cases if strict else [old or new or "" for new, old in zip(cases, images.column("case").tolist(), strict=True)]
+    )
     if strict and (lacking := [name for name, case in zip(images.table["image"], cases, strict=True) if not case]):
         raise InputError(f"--case-pattern finds no case in {some(lacking, 3)} of {images.origin}. Widen the pattern.")
     return replace(images, table=images.table.assign(case=one_spelling(map(str, cases))))
@@ -217,7 +219,7 @@ def _list_folder(root: Path) -> pd.DataFrame:
         raise InputError(f"{root} has no images. Give a folder of slides, or of JPEG, PNG, TIFF or BMP files.")
     table = pd.DataFrame({"image": sorted(names)}, dtype=object)
     if any("/" in name for name in names):
-        table["label"] = [name.partition("/")[0] if "/" in name else "" for name in table["image"]]
+        table["label"] = [name.partition("/")[0].strip() if "/" in name else "" for name in table["image"]]
     return table
 
 

@@ -37,6 +37,11 @@ class Run:
     scratch: Path
     record: dict[str, Any]
 
+    @property
+    def earlier(self) -> dict[str, Any]:
+        """The ``run.json`` that this run will replace, if there is one."""
+        return _record(self.folder) or {}
+
     def warn(self, message: str) -> None:
         """Add a sentence that the summary and the report both show."""
         self.record["warnings"].append(message)
@@ -166,6 +171,11 @@ def _replaceable(folder: Path) -> dict[str, str]:
     }
     if changed := sorted(name for name, _ in set(present.items()) - set(written)):
         raise RunError(f"{some(changed)} in {folder} changed after the run. Move it away, or choose another --out.")
+    for name in present:
+        try:  # Windows would refuse to delete it only after others had gone.
+            (folder / name).open("r+b").close()
+        except PermissionError as error:
+            raise RunError(f"{folder / name} is in use or read-only. Close it, or choose another --out.") from error
     return present
 
 

@@ -76,7 +76,8 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if risky else cell
 
 
-def _clean(cell: object) -> str:
+def plain_cell(cell: object) -> str:
+    """A cell's text, without surrounding space or the apostrophe that kept it from being a formula."""
     text = "" if cell is None else str(cell).strip().strip("\ufeff\u200b")
     return text[1:] if text.startswith("'") and re.match(_FORMULA, text) else text
 
@@ -114,7 +115,7 @@ def _text_rows(path: Path) -> list[list[str]]:
 
     def parse(separator: str, most: int | None = None) -> list[list[str]]:
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-        return [[_clean(cell) for cell in row] for row in _limited(islice(reader, most), path)]
+        return [[plain_cell(cell) for cell in row] for row in _limited(islice(reader, most), path)]
 
     def header_width(separator: str) -> int:
         rows = parse(separator, _HEADER_WITHIN)
@@ -152,4 +153,4 @@ def _shown(value: object, number_format: str | None) -> str:
     """A cell as Excel shows it: case 42 in the format ``00000`` is ``00042``."""
     if isinstance(value, int) and number_format and set(number_format) == {"0"}:
         return str(value).zfill(len(number_format))
-    return _clean(value)
+    return plain_cell(value)

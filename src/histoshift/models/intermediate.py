@@ -1,5 +1,6 @@
 """The "medium-level" data of stepwise fine-tuning, made from rough outlines or from no labels at all."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from histoshift.histology.tissue import find_tissue
 from histoshift.io.files import write_bytes
 from histoshift.io.images import encode_image
 from histoshift.io.inputs import ImageSet
+from histoshift.io.shapes import Outline
 from histoshift.io.slides import Slide, open_slide
 from histoshift.io.studies import load_study, named_classes
 from histoshift.models.counting import nucleus_mpp, steps_in
@@ -43,8 +45,7 @@ def tissue_patches(study: ImageSet, mpp: float | None, folder: Path) -> ImageSet
         boxes = np.column_stack([xs.ravel(), ys.ravel(), np.full((xs.size, 2), side)])
         squares = shapely.box(*boxes[:, :2].T, *(boxes[:, :2] + side).T)
         inside = shapely.intersects(one.region, shapely.centroid(squares))
-        names = sorted({name for name, _ in one.objects})
-        areas = {name: shapely.union_all([shape for own, shape in one.objects if own == name]) for name in names}
+        areas = _class_areas(one.objects)
         for label, area in [*areas.items(), ("background", None)]:
             fits = inside & (area is None or shapely.contains_xy(area, *(boxes[:, :2] + side / 2).T))
             wanted = max(1, most // (len(areas) + 1))
@@ -98,6 +99,19 @@ def two_clusters(measures: np.ndarray, seed: int) -> np.ndarray:
     """k-means on each patch's (area, count), standardised so that area alone does not decide."""
     model = KMeans(2, n_init=10, random_state=seed).fit(scale(measures))
     return np.where(model.labels_ == model.cluster_centers_[:, 1].argmax(), "more nuclei", "fewer nuclei")
+
+
+def _class_areas(outlines: list[Outline]) -> dict[str, shapely.Geometry]:
+    """Where classes overlap, the smaller outline wins: people draw a tumour inside a rough outline of stroma."""
+    tree, parts = shapely.STRtree([shape for _, shape in outlines]), defaultdict(list)
+    for name, shape in outlines:
+        near = (outlines[index] for index in tree.query(shape))
+        parts[name].append(
+            shape.difference(
+                shapely.union_all([own for other, own in near if other != name and own.area <= shape.area])
+            )
+        )
+    return {name: shapely.union_all(parts[name]) for name in sorted(parts)}
 
 
 def _guessed_mpp(job: tuple[Path, float | None]) -> float | None:

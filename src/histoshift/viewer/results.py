@@ -10,7 +10,7 @@ import pandas as pd
 from histoshift.io.corrections import latest_corrections
 from histoshift.io.inputs import locate
 from histoshift.io.runs import inside, read_run
-from histoshift.io.sheets import read_sheet
+from histoshift.io.sheets import plain_cell, read_sheet
 from histoshift.workflows.evaluate import image_groups, read_predictions
 from histoshift.workflows.trends import staged
 
@@ -60,9 +60,11 @@ class Results:
     @cached_property
     def tiles(self) -> list[np.ndarray]:
         """For each image, its tiles' x, y, width, height and probabilities."""
+        # There can be more tiles than a sheet may have rows.
         table = pd.read_csv(inside(self.folder, "tiles.csv"), dtype={"image": "category"}, keep_default_na=False)
-        starts = np.flatnonzero(np.diff(table["image"].cat.codes)) + 1
-        return np.split(table.drop(columns=["image", "label"]).to_numpy(np.float32), starts)
+        numbers = table.drop(columns=["image", "label"]).to_numpy(np.float32)
+        rows = {plain_cell(name): own for name, own in table.groupby("image", observed=True).indices.items()}
+        return [numbers[rows[name]] for name in self.table["image"]]
 
     def outline_bytes(self, row: int) -> int:
         return inside(self.folder, self.table["geojson"].iloc[row]).stat().st_size
@@ -70,7 +72,9 @@ class Results:
     @cached_property
     def _nearest(self) -> np.ndarray:
         table = self.optional("nearest.csv")
-        return np.zeros((len(self.table), 0), int) if table is None else table.iloc[:, 1:].to_numpy(int) - 1
+        if table is None:
+            return np.zeros((len(self.table), 0), int)
+        return table.drop_duplicates("image").set_index("image").loc[self.table["image"]].to_numpy(int) - 1
 
     def correction(self, row: int) -> Path | None:
         return latest_corrections(self.folder, [self.table["geojson"].iloc[row]])[0]

@@ -19,7 +19,15 @@ from histoshift.models.predictor import classify
 from histoshift.models.scaling import tiling_of
 from histoshift.report.figures import sample_rows, site_map
 from histoshift.workflows.browsing import Sources
-from histoshift.workflows.common import Result, input_paths, plain_settings, record_inputs, record_learnt
+from histoshift.workflows.common import (
+    Result,
+    check_unseen,
+    input_paths,
+    plain_settings,
+    record_inputs,
+    record_learnt,
+    seen_by,
+)
 from histoshift.workflows.predictions import record_training, write_duplicates, write_predictions
 from histoshift.workflows.sites import read_sites, without_test_rows
 from histoshift.workflows.stages import Stages
@@ -104,7 +112,8 @@ def adapt(
         pair.given = np.array([given.get(name, "") for name in pair.target.table["image"]])
         run.record |= {"source_counts": class_counts(pair.source), "renames": parse_renames(classes)}
         record_inputs(run, source=pair.source, target=pair.target)
-        record_learnt(run, pair.source)
+        check_unseen(run, encoder, pair.target)
+        record_learnt(run, pair.source, also=seen_by(encoder))
         log.info("Fitting %s.", method)
         fitted = head if head and (deep or method == "none") else pair.fit(classifier)
         predictor = pair.predictor(

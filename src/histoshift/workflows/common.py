@@ -11,11 +11,13 @@ from typing import Any
 import pandas as pd
 
 from histoshift.errors import counted, some
-from histoshift.io.files import StrPath, data_hash, file_hash
+from histoshift.io.corrections import claim_names
+from histoshift.io.files import StrPath, data_hash, file_hash, read_json
 from histoshift.io.inputs import ImageSet
-from histoshift.io.runs import Run
+from histoshift.io.runs import Run, is_output, read_run
 from histoshift.io.sheets import write_table
 
+SEEN = "seen.json"
 _SHORT_HASH = 16
 
 
@@ -81,9 +83,17 @@ def record_learnt(run: Run, *sets: ImageSet, also: Iterable[str] = ()) -> None:
     run.record["learnt_from"] = sorted({*also, *(digest for images in sets for digest in short_hashes(images))})
 
 
-def check_unseen(run: Run, earlier: dict[str, Any], images: ImageSet) -> None:
-    """Say so, here and in any later score, if the model of the ``earlier`` run learnt from some of these files."""
-    learnt = set(earlier.get("learnt_from", []))
+def seen_by(model: StrPath | None) -> list[str]:
+    """The files whose labels trained a model or an encoder, if it is a run or a saved step."""
+    folder = Path(model or "").expanduser()
+    if model and is_output(folder):
+        return read_run(folder).get("learnt_from", [])
+    return read_json(folder / SEEN) if model and (folder / SEEN).is_file() else []
+
+
+def check_unseen(run: Run, model: StrPath | None, images: ImageSet) -> None:
+    """Say so, here and in any later score, if the earlier ``model`` learnt from some of these files."""
+    learnt = set(seen_by(model))
     if seen := [
         name for name, digest in zip(images.table["image"], short_hashes(images), strict=False) if digest in learnt
     ]:
@@ -91,6 +101,11 @@ def check_unseen(run: Run, earlier: dict[str, Any], images: ImageSet) -> None:
             f"The model learnt from {counted(len(seen), 'image')} of these ({some(seen, 3)}), which flatters any score."
         )
         run.warn(run.record["seen"])
+
+
+def calls_hash(table: pd.DataFrame) -> str:
+    """Stands for the class of each image in a table of predictions, however a spreadsheet sorts or saves it."""
+    return data_hash(sorted(zip(table["image"].tolist(), table["label"].tolist(), strict=True)))
 
 
 def content_hash(images: ImageSet) -> str:
@@ -122,3 +137,10 @@ def output_names(images: ImageSet) -> list[str]:
     names = [path.with_suffix("").as_posix() for path in relative]
     uses = Counter(map(str.casefold, names))
     return [name if uses[name.casefold()] == 1 else f"{relative[i].as_posix()}.{i}" for i, name in enumerate(names)]
+
+
+def outline_files(run: Run, images: ImageSet) -> list[str]:
+    """Where each image's outlines go. It is an error if a correction of another image lies under such a name."""
+    files = [f"outlines/{stem}.geojson" for stem in output_names(images)]
+    claim_names(run, dict(zip(files, short_hashes(images), strict=True)))
+    return files

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from histoshift.errors import InputError, RunError, counted, some
-from histoshift.io.files import StrPath
+from histoshift.io.files import StrPath, file_hash
 from histoshift.io.inputs import labelled_rows, read_images
 from histoshift.io.labels import Renames, parse_renames, positive_class, scored_class
 from histoshift.io.runs import inside, read_run
@@ -17,6 +17,7 @@ from histoshift.metrics.calibration import brier_score, calibration_error
 from histoshift.metrics.classification import Score, classification_scores, confusion_matrix
 from histoshift.metrics.groups import group_codes, independent_groups
 from histoshift.workflows.audit import Audit, AuditResult, publish, score_audit
+from histoshift.workflows.common import calls_hash
 from histoshift.workflows.truth import class_codes, match_truth
 
 if TYPE_CHECKING:
@@ -152,12 +153,19 @@ def image_groups(run: Path, table: pd.DataFrame) -> np.ndarray:
 
 
 def read_predictions(run: Path, classes: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
-    """``predictions.csv`` as text, and its probabilities."""
-    table = read_sheet(path := inside(run, "predictions.csv"))
+    """``predictions.csv`` as text, and its probabilities, in the order of the images' names.
+
+    It may have been sorted, or saved again by a spreadsheet, but its calls must be the model's own.
+    """
+    table, record = read_sheet(path := inside(run, "predictions.csv")), read_run(run)
+    table = table.sort_values("image", ignore_index=True)
     try:
         cells = table[[f"p_{name}" for name in classes]].to_numpy(dtype=str)
-        if not table["label"].isin(classes).all() or not {"unadapted", "flag", "known"} <= set(table):
-            raise ValueError("a label or a column is not as it was written")
+        whole = table["label"].isin(classes).all() and {"unadapted", "flag", "known"} <= set(table)
+        if not whole or (
+            file_hash(path) != record["outputs"].get(path.name) and calls_hash(table) != record.get("calls")
+        ):
+            raise ValueError("a row, a label or a column is not as it was written")
         return table, np.char.replace(cells, ",", ".").astype(float)
     except (KeyError, ValueError) as error:
         raise RunError(f"{path} was changed after the run ({error}). Restore it, or run 'predict' again.") from error

@@ -21,6 +21,7 @@ from histoshift.workflows.common import Result, finished
 _FACTS = (
     *("classes", "positive", "method_title", "unadapted_title", "source_counts", "prevalence", "operating_point"),
     *("schedule", "split", "test", "baseline", "auc_gain", "validation", "scale", "stages", "stage_order"),
+    "has_cases",
 )
 _PLAN = ("patches", "source_share", "control", "guard")
 _WITHOUT_FEATURES = ("Unadapted", "NetworkHead")

@@ -19,7 +19,6 @@ from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, class_counts, read_labelled, with_cases, with_test_rows
 from histoshift.io.labels import Renames, parse_renames, positive_class, scored_class
 from histoshift.io.runs import Run, new_run
-from histoshift.io.sheets import write_table
 from histoshift.metrics.classification import auc_gain, classification_scores, confusion_matrix
 from histoshift.metrics.groups import independent_groups
 from histoshift.models.embedding import Embedder, Hardware, survey_images
@@ -40,10 +39,11 @@ from histoshift.workflows.common import (
     plain_settings,
     record_inputs,
     record_learnt,
+    seen_by,
     short_hashes,
 )
-from histoshift.workflows.predictions import record_model, record_training, write_duplicates
-from histoshift.workflows.stepwise import prepare, read_chain, seen_by, train_steps
+from histoshift.workflows.predictions import record_model, record_training, write_calls, write_duplicates
+from histoshift.workflows.stepwise import prepare, read_chain, train_steps
 
 log = logging.getLogger(__name__)
 
@@ -133,12 +133,12 @@ def finetune(
         record_model(run, predictor)
         run.record |= {"renames": parse_renames(classes), "steps": [step.record for step in steps]}
         table = predictor.predict(replace(tested, table=tested.table.drop(columns="label")))
-        write_table(run.stage / "predictions.csv", table)
+        write_calls(run, table)
         figures |= _score(run, models, tested, groups[images.column("split") == "test"], hardware, seed)
         figures |= _looks(trained, tested, table)
-        has_cases = bool(all(images.column("case")))
-        write_report(run.stage, "finetune", run=run.record, has_cases=has_cases, steps=steps, **figures)
-        return finished(run, table, *_answer(run.record, len(tested), has_cases))
+        run.record["has_cases"] = bool(all(images.column("case")))
+        write_report(run.stage, "finetune", run=run.record, steps=steps, **figures)
+        return finished(run, table, *_answer(run.record, len(tested)))
 
 
 def _unseen(images: ImageSet, groups: np.ndarray, seen: list[str]) -> ImageSet:
@@ -210,8 +210,10 @@ def _looks(trained: Trained, test: ImageSet, table: pd.DataFrame) -> dict[str, A
     return {"maps": maps, "responses": responses, "responded_to": jpeg(pixels)}
 
 
-def _answer(record: dict[str, Any], count: int, has_cases: bool) -> list[str]:
-    lines = [] if has_cases else ["Cases were not given, so the scores may be inflated by images of one patient."]
+def _answer(record: dict[str, Any], count: int) -> list[str]:
+    lines = (
+        [] if record["has_cases"] else ["Cases were not given, so the scores may be inflated by images of one patient."]
+    )
     value, low, high = record["test"]["accuracy"].values()
     lines.append(f"Accuracy on {counted(count, 'test image')}: {value:.1%} (95% interval {low:.1%} to {high:.1%}).")
     if record.get("auc_gain", {}).get("value") is not None:

@@ -21,7 +21,7 @@ from histoshift.models.embedding import Hardware
 from histoshift.models.outlining import Outlined, Outliner
 from histoshift.models.segmenter import Segmenter
 from histoshift.report.page import write_report
-from histoshift.workflows.common import output_names
+from histoshift.workflows.common import outline_files, output_names
 from histoshift.workflows.per_image import cached_results
 
 MOST_OVERLAYS = 8
@@ -35,6 +35,7 @@ def write_outlines(
 ) -> tuple[ImageSet, pd.DataFrame]:
     """Return the readable images of a hashed ``study``, and ``slides.csv``. ``before`` adds the source model's view."""
     members, names, stems = model.choose(study), study.table["image"].tolist(), output_names(study)
+    geojsons = outline_files(run, study)
     slides: dict[int, dict[str, Any]] = {}
     objects: dict[int, list[dict[str, Any]]] = {}
     failures, guessed = {}, 0
@@ -44,7 +45,7 @@ def write_outlines(
             continue
         guessed += bool(model.scale.mpp and not result.mpp)
         files = {
-            "geojson": f"outlines/{stems[row]}.geojson",
+            "geojson": geojsons[row],
             "mask": f"masks/{stems[row]}.{'tif' if result.is_slide else 'png'}",
         }
         outlines, objects[row] = _write_geojson(run, files["geojson"], result, model.classes)

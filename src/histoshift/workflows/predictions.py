@@ -19,7 +19,7 @@ from histoshift.models.duplicates import duplicates_table
 from histoshift.models.predictor import Predictor
 from histoshift.report.classification import write_classification_report
 from histoshift.workflows.browsing import Sources, write_browsing
-from histoshift.workflows.common import Result, finished, listed
+from histoshift.workflows.common import Result, calls_hash, finished, listed
 from histoshift.workflows.tile_outputs import write_tiles
 
 if TYPE_CHECKING:
@@ -72,6 +72,11 @@ def record_training(run: Run, trained: "Trained", split: ImageSet | None) -> dic
     return {"curves": learning_curves(trained.history)}
 
 
+def write_calls(run: Run, table: pd.DataFrame) -> None:
+    write_table(run.stage / "predictions.csv", table)
+    run.record["calls"] = calls_hash(table)
+
+
 def write_predictions(
     run: Run,
     predictor: Predictor,
@@ -84,7 +89,7 @@ def write_predictions(
     """``table`` is what the predictor made of ``images``, and ``copies`` each image's group of near-duplicates."""
     classes = predictor.classes
     record_model(run, predictor)
-    write_table(run.stage / "predictions.csv", table)
+    write_calls(run, table)
     counts = {name: int((table["label"] == name).sum()) for name in classes}
     lines = [f"Classified {counted(len(table), 'image')}: {listed(counts)}."]
     if len(table) == 1:

@@ -3,17 +3,17 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from histoshift.deep.weights import Encoder, write_timm_folder
 from histoshift.errors import InputError, counted
-from histoshift.io.files import StrPath, read_json, write_json
+from histoshift.io.files import StrPath, write_json
 from histoshift.io.inputs import ImageSet, class_counts, read_images, read_labelled, with_cases
 from histoshift.io.labels import fold
-from histoshift.io.runs import Run, is_output, read_run
+from histoshift.io.runs import Run
 from histoshift.io.sheets import write_table
 from histoshift.io.studies import read_study, read_unannotated
 from histoshift.models.duplicates import copy_groups
@@ -23,13 +23,12 @@ from histoshift.models.networks import Trainer, split_images
 from histoshift.report.figures import learning_curves
 from histoshift.report.nuclei import cluster_scatter
 from histoshift.report.page import thumbnail
-from histoshift.workflows.common import listed, short_hashes
+from histoshift.workflows.common import SEEN, listed, short_hashes
 from histoshift.workflows.nuclei import example_steps
 from histoshift.workflows.sites import without_test_rows
 
 log = logging.getLogger(__name__)
 
-_SEEN = "seen.json"
 _EXAMPLES, _MOST_GALLERIES, _LEAST_CASES = 6, 6, 5
 
 
@@ -52,12 +51,17 @@ class Prepared:
 
 
 def read_chain(via: list[StrPath], via_nuclei: StrPath | None, case_pattern: str | None) -> list[Via]:
-    """An input with masks is cut into patches by them, unless it is a sheet that also has labels."""
+    """An input with masks is cut into patches by them, unless a sheet labels it, or folders do and few have one."""
     chain = []
     for origin in via:
         study = read_study(origin)
-        labelled = not study.origin.is_dir() and any(read_images(origin).column("label"))
-        outlined = any(study.column("mask")) and not labelled
+        masked = study.column("mask") != ""
+        if study.origin.is_dir():
+            classes = {name.partition("/")[0] for name in study.table["image"] if "/" in name}
+            labelled = len(classes) > 1 and masked.mean() < 0.5
+        else:
+            labelled = any(read_images(origin).column("label"))
+        outlined = masked.any() and not labelled
         chain.append(Via("outlined", study) if outlined else Via("labelled", read_labelled(origin)))
     chain += [Via("nuclei", read_unannotated(via_nuclei))] if via_nuclei else []
     return [
@@ -82,8 +86,8 @@ def prepare(run: Run, number: int, step: Via, held_out: ImageSet, mpp: float | N
     images = survey_images(images)
     if step.kind != "labelled":
         shared += len(images) - len(images := _unshared(images, held_out))
-        if images.table["case"].nunique() < _LEAST_CASES:
-            images = replace(images, table=images.table.drop(columns="case"))
+    if "case" in images.table and _too_few_cases(images.table):
+        images = replace(images, table=images.table.drop(columns="case"))
     if shared:
         run.warn(
             f"Left {counted(shared, 'image')} out of {source.origin.name}: "
@@ -108,19 +112,19 @@ def train_steps(run: Run, steps: list[Prepared], trainer: Trainer, paper: bool, 
         trained, folder = trainer.finetune(step.images, paper=paper, best=True), run.stage / "steps" / str(number)
         trainer, seen = replace(trainer, encoder=trained.encoder), sorted({*seen, *short_hashes(step.source)})
         write_timm_folder(folder, trained.encoder)
-        write_json(folder / _SEEN, seen)
+        write_json(folder / SEEN, seen)
         write_table(folder / "history.csv", trained.history)
         step.record["val_accuracy"] = float(trained.history["val_accuracy"][trained.history["kept"]].item())
         step.pictures["curves"] = learning_curves(trained.history)
     return trainer.encoder
 
 
-def seen_by(arch: StrPath | None) -> list[str]:
-    """The files that the weights were trained on, if ``arch`` is a run or a saved step."""
-    folder = Path(arch or "").expanduser()
-    if arch and is_output(folder):
-        return read_run(folder).get("learnt_from", [])
-    return read_json(folder / _SEEN) if arch and (folder / _SEEN).is_file() else []
+def _too_few_cases(table: pd.DataFrame) -> bool:
+    """A step is then split by image. Its validation only chooses an epoch, and gives no score."""
+    named = table[table["case"] != ""]
+    return len(named) == len(table) and (
+        named["case"].nunique() < _LEAST_CASES or named.groupby("label")["case"].nunique().max() < 2
+    )
 
 
 def _unshared(images: ImageSet, held_out: ImageSet) -> ImageSet:
