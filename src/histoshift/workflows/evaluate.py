@@ -158,14 +158,14 @@ def read_predictions(run: Path, classes: list[str]) -> tuple[pd.DataFrame, np.nd
     It may have been sorted, or saved again by a spreadsheet, but its calls must be the model's own.
     """
     table, record = read_sheet(path := inside(run, "predictions.csv")), read_run(run)
-    table = table.sort_values("image", ignore_index=True)
-    try:
-        cells = table[[f"p_{name}" for name in classes]].to_numpy(dtype=str)
-        whole = table["label"].isin(classes).all() and {"unadapted", "flag", "known"} <= set(table)
-        if not whole or (
-            file_hash(path) != record["outputs"].get(path.name) and calls_hash(table) != record.get("calls")
-        ):
-            raise ValueError("a row, a label or a column is not as it was written")
-        return table, np.char.replace(cells, ",", ".").astype(float)
-    except (KeyError, ValueError) as error:
-        raise RunError(f"{path} was changed after the run ({error}). Restore it, or run 'predict' again.") from error
+    table, columns = table.sort_values("image", ignore_index=True), [f"p_{name}" for name in classes]
+    if {"label", "unadapted", "flag", "known", *columns} <= set(table) and table["label"].isin(classes).all():
+        numbers = [pd.to_numeric(table[name].str.replace(",", "."), errors="coerce") for name in columns]
+        probabilities = np.column_stack(numbers).astype(float)
+        same = file_hash(path) == record["outputs"].get(path.name) or calls_hash(table) == record.get("calls")
+        if same and ((probabilities >= 0) & (probabilities <= 1)).all():
+            return table, probabilities
+    raise RunError(
+        f"{path} was changed after the run: it has other images, labels, probabilities or columns. "
+        "Restore it, or run 'predict' again."
+    )
