@@ -104,7 +104,7 @@ def test_signs_of_collapse(now, word):
 
 
 def test_a_slow_loss_of_area_counts_from_the_stages_best():
-    *kept, now = (guard.Signs(0.9, area, 50) for area in (0.1, 0.14, 0.12, 0.1))
+    *kept, now = (guard.Signs(0.9, area, 50) for area in (0.1, 0.14, 0.13, 0.12))
     assert "lost" in guard.alarm(now, kept, 0.9) and not guard.alarm(now, kept[2:], 0.9)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from histoshift.segment.labelling import Guess
 from histoshift.segment.windows import CLASS, LEFT_OUT, STATUS
 
-_DICE_DROP, _AREA_LOSS, _AREA_FACTOR, _COUNT_FACTOR = 0.05, 0.25, 2.0, 3.0
+_DICE_DROP, _AREA_LOSS, _AREA_FACTOR, _COUNT_FACTOR = 0.05, 0.1, 2.0, 3.0
 _FEW_OBJECTS = 5
 
 
@@ -42,7 +42,7 @@ def alarm(now: Signs, kept: list[Signs], original_dice: float | None) -> str:
     if original_dice is not None and (now.source_dice or 0) < original_dice - _DICE_DROP:
         return "Dice on the source fell"
     if now.foreground < (1 - _AREA_LOSS) * max(one.foreground for one in kept):
-        return "a quarter of the objects' area was lost"
+        return "a tenth of the objects' area was lost"
     counts = sorted(one.objects + _FEW_OBJECTS for one in (now, last))
     if counts[1] > _COUNT_FACTOR * counts[0]:
         return "the number of objects changed threefold"

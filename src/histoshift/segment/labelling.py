@@ -14,7 +14,7 @@ from histoshift.progress import track
 from histoshift.segment.windows import KNOWN, LEFT_OUT, Window
 
 _EDGE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
-_STRIDE, _LEAST_FOUND = 16, 0.75
+_STRIDE, _LEAST_FOUND = 16, 0.9
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def guess(
 ) -> list[Guess]:
     """Segment the patches or, if ``flipped``, their mirror images. Specks under ``least_area`` are background.
 
-    The logits are the mean over views at each of the ``zooms``. A view that finds much less than the first has
+    The logits are the mean over views at each of the ``zooms``. A view that finds clearly less than the first has
     objects too small to see, and would teach the model to lose them, so it is dropped.
     An unpadded network sees only its own size.
     """
