@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import colon_sites, in_process, parser, peak_gigabytes, print_table, timed
-from benchmarks.sweep import HEADER, seed_range, summary, sweep
+from benchmarks.common import PAIRS, colon_sites, in_process, parser, peak_gigabytes, print_table, timed
+from benchmarks.sweep import HEADER, fitted, seed_range, summary, sweep
 from histoshift.methods import RobustUDALSP
 
 
@@ -65,6 +65,13 @@ def main():
         whole, sampled = (RobustUDALSP(max_nodes=n).fit(Xs, ys, X_target=Xt).transduction_ for n in (16_000, 4000))
     print(f"\n16,000 synthetic rows, 4,000 nodes against all: {np.mean(whole == sampled):.2%} of labels agree.")
     sites = colon_sites(options.data)
+    rows = []
+    for source, target in PAIRS:
+        own, every = sites[target], np.arange(len(sites[target].y))
+        calls = [fitted(RobustUDALSP(max_nodes=n), sites[source], own, every).transduction_ for n in (4000, 500)]
+        rows.append([100 * np.mean(a == b) for a, b in (calls, (calls[0], own.y), (calls[1], own.y))])
+    header = ["whole sites, 500 nodes against all", "labels agree", "accuracy, all", "accuracy, 500"]
+    print_table(header, [["mean", *np.mean(rows, axis=0)], ["least", *np.min(rows, axis=0)]], 2)
     tables = {nodes: sweep(sites, "robust", options.seeds, {"max_nodes": nodes}) for nodes in (4000, 150)}
     print_table(HEADER, ([f"at most {nodes} nodes", *summary(table)] for nodes, table in tables.items()))
     print(f"\nLabels agree on {np.mean(tables[4000]['right'] == tables[150]['right']):.2%}.")

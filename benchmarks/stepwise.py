@@ -15,7 +15,7 @@ from histoshift.io.files import read_json
 from histoshift.metrics.groups import group_codes
 from histoshift.metrics.splits import split_groups
 
-SCHEMES = ("one stage", "tissue", "nuclei", "frozen")
+SCHEMES = ("one stage", "tissue", "nuclei", "other sites", "frozen")
 SCORES = ("auc", "accuracy", "precision", "sensitivity")
 
 
@@ -32,11 +32,9 @@ def write_sheets(data, work, seed):
     training = table[table["split"] == "train"]
     small = pd.concat([training.groupby("label").sample(frac=0.1, random_state=seed), table[table["split"] != "train"]])
     others = [path for site in ("tampa", "torino") for path in sorted((data / "colon" / site).resolve().glob("*/*"))]
-    sheets = {
-        "large": table,
-        "small": small,
-        "unlabelled": pd.DataFrame({"image": rng.choice(others, 1200, replace=False)}),
-    }
+    drawn = pd.DataFrame({"image": rng.choice(others, 1200, replace=False)})
+    labelled = drawn.assign(label=[path.parent.name for path in drawn["image"]])
+    sheets = {"large": table, "small": small, "unlabelled": drawn, "labelled": labelled}
     for name, rows in sheets.items():
         rows.to_csv(work / f"{name}-{seed}.csv", index=False)
     return {name: work / f"{name}-{seed}.csv" for name in sheets}
@@ -62,8 +60,12 @@ def main():
         elif scheme != "one stage" and size == "large":
             settings["arch"] = run("small", scheme, seed) / "steps" / "1"
         elif scheme != "one stage":
-            via = {"via": options.data / "tissue"} if scheme == "tissue" else {"via_nuclei": sheets["unlabelled"]}
-            settings |= via | {"via_epochs": epochs["via"]}
+            sets = {
+                "tissue": options.data / "tissue",
+                "nuclei": sheets["unlabelled"],
+                "other sites": sheets["labelled"],
+            }
+            settings |= {"via_nuclei" if scheme == "nuclei" else "via": sets[scheme], "via_epochs": epochs["via"]}
         out = work / f"{options.arch}-{size}-{scheme.replace(' ', '-')}-{seed}"
         return once(histoshift.finetune, sheets[size], out=out, **settings)
 

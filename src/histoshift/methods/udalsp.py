@@ -22,7 +22,7 @@ class UDALSP(Adapter):
     """A kernel classifier that aligns the two sites' class means and is smooth within each site.
 
     It assumes that both sites have the same mix of classes. Rows are scaled to unit length. The fit takes
-    ``O(n^3)`` time once, ``O(n^2)`` a round, and two ``n x n`` matrices, for ``n`` source and target rows.
+    ``O(n^3)`` time once, ``O(n^2)`` a round, and at most two ``n x n`` matrices, for ``n`` source and target rows.
     Probabilities are a softmax of the outputs and are not calibrated.
 
     Parameters
@@ -81,7 +81,7 @@ class UDALSP(Adapter):
             self.n_iter_ = rounds
             alignment = unit_frobenius(self._alignment(labels, one_hot(pseudo, classes)))
             self.weights_ = solver.solve(np.sqrt(self.alpha) * alignment)
-            previous, pseudo = pseudo, (kernel[split:] @ self.weights_.astype(dtype)).argmax(axis=1)
+            previous, pseudo = pseudo, (solver.sums[classes:] @ self.weights_.astype(dtype)).argmax(axis=1)
             if self.early_stop and np.array_equal(previous, pseudo):
                 break
         self.support_ = rows
@@ -106,32 +106,28 @@ class WeightSolver:
 
     ``lam I + B K`` is factored once. Each ``U`` has a column a class, and enters by the Woodbury identity.
     Rows of one of the ``groups`` are equal in every ``U``. Where groups are few, all are solved for in one pass.
+    The kernel is overwritten. All that the rounds need of it is ``sums``, the sum of each group's rows.
     """
 
     def __init__(
         self, kernel: np.ndarray, penalty: sparse.csr_array, lam: float, labels: np.ndarray, groups: np.ndarray
     ) -> None:
-        system, penalty = np.empty_like(kernel), sparse.csr_array(penalty, dtype=kernel.dtype)
-        by_blocks(lambda rows: np.copyto(system[rows], penalty[rows] @ kernel), kernel.shape)
-        system[np.diag_indices_from(system)] += lam
-        # LAPACK factors the transpose in place, where the matrix itself would be copied.
-        self._factors = linalg.lu_factor(system.T, overwrite_a=True, check_finite=False)
-        self._kernel = kernel
+        members = sparse.csr_array((np.ones(len(groups), kernel.dtype), (groups, np.arange(len(groups)))))
+        self.sums, penalty = members @ kernel, sparse.csr_array(penalty, dtype=kernel.dtype)
+        # K is symmetric, so this leaves the transpose of B K, which is the order that LAPACK factors in place.
+        by_blocks(lambda rows: np.copyto(kernel[rows], (penalty @ kernel[rows].T).T), kernel.shape)
+        kernel[np.diag_indices_from(kernel)] += lam
+        self._factors = linalg.lu_factor(kernel.T, overwrite_a=True, check_finite=False)
         self._unaligned, self._first = self._inverse(labels), np.unique(groups, return_index=True)[1]
-        self._solved = self._both(one_hot(groups, len(self._first))) if len(self._first) <= _FEW_GROUPS else None
+        self._solved = self._inverse(members.T.toarray()) if len(self._first) <= _FEW_GROUPS else None
 
     def solve(self, factor: np.ndarray) -> np.ndarray:
         """The weights ``w``, ``(rows, classes)``, for ``U = factor``."""
-        if self._solved is None:
-            spread, gather = self._both(factor)
-        else:
-            spread, gather = self._solved[0] @ factor[self._first], factor[self._first].T @ self._solved[1]
+        spread = self._inverse(factor) if self._solved is None else self._solved @ factor[self._first]
+        gather = (factor[self._first].T.astype(self.sums.dtype) @ self.sums).astype(np.float64)
         capacitance = np.eye(factor.shape[1]) + gather @ spread
         return self._unaligned - spread @ np.linalg.solve(capacitance, gather @ self._unaligned)
 
-    def _both(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._inverse(columns), (columns.T.astype(self._kernel.dtype) @ self._kernel).astype(np.float64)
-
     def _inverse(self, columns: np.ndarray) -> np.ndarray:
-        solved = linalg.lu_solve(self._factors, columns.astype(self._kernel.dtype), trans=1, check_finite=False)
+        solved = linalg.lu_solve(self._factors, columns.astype(self.sums.dtype), check_finite=False)
         return solved.astype(np.float64)
