@@ -81,7 +81,9 @@ class IntegerResNet(nn.Module):
                 steps = _steps(stage, _HEADROOM if late else _SUM_HEADROOM, late)
                 shortcut.pack(given, 2 * steps)
             for layer in first:
-                layer.pack(given, given := _steps([layer], _HEADROOM, late))
+                wanted = _steps([layer], _HEADROOM, late)
+                layer.pack(given, wanted)
+                given = wanted
             last.pack(given, steps, skip=(2.0, 128) if shortcut else (1.0, 0))
         return steps
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Raise this whenever the same file and encoder would give other arrays, so that old cache entries are passed over.
-_PIPELINE = 3
+_PIPELINE = 4
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from histoshift.workflows.per_image import cached_results
 _CLASS = "Nucleus"
 _EXAMPLES, _EXAMPLE_MICRONS, _MOST_ROWS = 4, 130, 200
 # Raise this whenever the same image would give other nuclei, so that old cache entries are passed over.
-_PIPELINE = 1
+_PIPELINE = 2
 
 
 def nuclei(

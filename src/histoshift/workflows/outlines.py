@@ -26,7 +26,7 @@ from histoshift.workflows.per_image import cached_results
 
 MOST_OVERLAYS = 8
 # Raise this whenever the same slide and model would give other outlines, so that old cache entries are passed over.
-_PIPELINE = 2
+_PIPELINE = 3
 _COLUMNS = "image id class area_px area_um2 perimeter_um circularity confidence x y at_edge".split()  # noqa: SIM905
 
 
