@@ -36,7 +36,8 @@ def jobs(data, model, folder, times):
     fields = sorted((data / "nuclei").glob("*.jpg"))
     copies = [folder / f"field-{index}.jpg" for index in range(2 * times)]
     for index, path in enumerate(copies):
-        path.write_bytes(fields[index % len(fields)].read_bytes())
+        # Identical files would be counted only once.
+        path.write_bytes(fields[index % len(fields)].read_bytes() + bytes(index))
     pd.DataFrame({"image": copies}).to_csv(cells := folder / "cells.csv", index=False)
     pd.read_csv(target).head(1 if times == 1 else 300).to_csv(new := folder / "new.csv", index=False)
     yield "embed", [target], {}, [target, weights]
