@@ -112,8 +112,9 @@ def adapt(
         pair.given = np.array([given.get(name, "") for name in pair.target.table["image"]])
         run.record |= {"source_counts": class_counts(pair.source), "renames": parse_renames(classes)}
         record_inputs(run, source=pair.source, target=pair.target)
-        check_unseen(run, encoder, pair.target)
-        record_learnt(run, pair.source, also=seen_by(encoder))
+        seen = seen_by(encoder)
+        check_unseen(run, seen, pair.target)
+        record_learnt(run, pair.source, also=seen)
         log.info("Fitting %s.", method)
         fitted = head if head and (deep or method == "none") else pair.fit(classifier)
         predictor = pair.predictor(

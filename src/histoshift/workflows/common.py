@@ -91,9 +91,9 @@ def seen_by(model: StrPath | None) -> list[str]:
     return read_json(folder / SEEN) if model and (folder / SEEN).is_file() else []
 
 
-def check_unseen(run: Run, model: StrPath | None, images: ImageSet) -> None:
-    """Say so, here and in any later score, if the earlier ``model`` learnt from some of these files."""
-    learnt = set(seen_by(model))
+def check_unseen(run: Run, learnt_from: Iterable[str], images: ImageSet) -> None:
+    """Say so, here and in any later score, if the model has ``learnt_from`` some of these files."""
+    learnt = set(learnt_from)
     if seen := [
         name for name, digest in zip(images.table["image"], short_hashes(images), strict=False) if digest in learnt
     ]:
@@ -139,8 +139,8 @@ def output_names(images: ImageSet) -> list[str]:
     return [name if uses[name.casefold()] == 1 else f"{relative[i].as_posix()}.{i}" for i, name in enumerate(names)]
 
 
-def outline_files(run: Run, images: ImageSet) -> list[str]:
+def outline_files(run: Run, images: ImageSet, stems: list[str]) -> list[str]:
     """Where each image's outlines go. It is an error if a correction of another image lies under such a name."""
-    files = [f"outlines/{stem}.geojson" for stem in output_names(images)]
+    files = [f"outlines/{stem}.geojson" for stem in stems]
     claim_names(run, dict(zip(files, short_hashes(images), strict=True)))
     return files

@@ -16,7 +16,15 @@ from histoshift.io.runs import Run, new_run
 from histoshift.io.sheets import write_table
 from histoshift.models.embedding import Hardware
 from histoshift.report.comparison import write_comparison_report
-from histoshift.workflows.common import Result, check_unseen, finished, input_paths, plain_settings, record_inputs
+from histoshift.workflows.common import (
+    Result,
+    check_unseen,
+    finished,
+    input_paths,
+    plain_settings,
+    record_inputs,
+    seen_by,
+)
 from histoshift.workflows.predictions import write_duplicates
 from histoshift.workflows.sites import read_sites
 from histoshift.workflows.stages import Stage, Stages
@@ -118,7 +126,7 @@ def compare(
                 swept += [fit_on_features(stage, "udalsp", kind, positive, params) for params in steps]
         if not any(trial.calls for trial in trials):
             raise HistoshiftError(f"Every method failed. {trials[0].method}: {trials[0].message}")
-        check_unseen(run, encoder, stage.pair.target)
+        check_unseen(run, seen_by(encoder), stage.pair.target)
         run.record |= {"classes": names, "positive": scored_class(names, positive)}
         return _write(run, trials, swept, shared, answers)
 

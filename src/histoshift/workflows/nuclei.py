@@ -21,7 +21,15 @@ from histoshift.models.counting import nucleus_counter, nucleus_shapes, steps_in
 from histoshift.models.embedding import Hardware, hash_images
 from histoshift.report.nuclei import step_pictures
 from histoshift.report.page import write_report
-from histoshift.workflows.common import Result, finished, input_paths, outline_files, plain_settings, record_inputs
+from histoshift.workflows.common import (
+    Result,
+    finished,
+    input_paths,
+    outline_files,
+    output_names,
+    plain_settings,
+    record_inputs,
+)
 from histoshift.workflows.per_image import cached_results
 
 _CLASS = "Nucleus"
@@ -45,7 +53,8 @@ def nuclei(
     study.mpps(mpp)
     with new_run(out, "nuclei", settings, input_paths(study), overwrite=overwrite) as run:
         study = hash_images(study)
-        files, pairs = outline_files(run, study), zip(study.hashes, study.paths, study.mpps(mpp), strict=True)
+        files = outline_files(run, study, output_names(study))
+        pairs = zip(study.hashes, study.paths, study.mpps(mpp), strict=True)
         jobs = {
             row: (data_hash("nuclei", _PIPELINE, key, own), (path, own)) for row, (key, path, own) in enumerate(pairs)
         }

@@ -35,7 +35,7 @@ def write_outlines(
 ) -> tuple[ImageSet, pd.DataFrame]:
     """Return the readable images of a hashed ``study``, and ``slides.csv``. ``before`` adds the source model's view."""
     members, names, stems = model.choose(study), study.table["image"].tolist(), output_names(study)
-    geojsons = outline_files(run, study)
+    geojsons = outline_files(run, study, stems)
     slides: dict[int, dict[str, Any]] = {}
     objects: dict[int, list[dict[str, Any]]] = {}
     failures, guessed = {}, 0

@@ -42,8 +42,9 @@ def predict(
             )
         width = predictor.classifier.n_features_in_
         check_same_encoder(new, predictor.encoder_name, predictor.identity, width, f"the model in {run}")
-        output.record["renames"] = read_run(run).get("renames", {})
-        check_unseen(output, run, new)
+        earlier = read_run(run)
+        output.record["renames"] = earlier.get("renames", {})
+        check_unseen(output, earlier.get("learnt_from", []), new)
         record_inputs(output, target=new)
         if (
             predictor.tiling.assumed

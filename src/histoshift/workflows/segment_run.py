@@ -40,7 +40,7 @@ def segment_run(
         )
         record_inputs(output, target=study)
         output.record |= {"renames": earlier.get("renames", {}), "stage_order": earlier.get("stage_order", [])}
-        check_unseen(output, run, study)
+        check_unseen(output, earlier.get("learnt_from", []), study)
         overlays = [
             (name, saved_outline_pictures(path, output.stage / file, model.classes))
             for name, path, file in zip(table["image"], study.paths[:MOST_OVERLAYS], table["geojson"], strict=False)
