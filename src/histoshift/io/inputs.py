@@ -24,23 +24,38 @@ _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", 
 MAX_CLASSES = 200
 
 
+def no_lost_rows() -> pd.DataFrame:
+    return pd.DataFrame(columns=["image", "reason"], dtype=object)
+
+
+def joined_rows(*tables: pd.DataFrame) -> pd.DataFrame:
+    """Tables of text, one under another. A column that one lacks is empty there."""
+    return pd.concat([table.astype(object) for table in tables], ignore_index=True).fillna("")
+
+
 @dataclass(frozen=True)
 class ImageSet:
     """The images of one input.
 
     ``table`` has one row an image: ``image``, and whatever else is known, as text. Names are relative to ``root``.
-    ``features`` is set if the input was an ``.npz`` or has been embedded. ``skipped`` holds (image, reason) pairs.
+    ``features`` is set if the input was an ``.npz`` or has been embedded. ``lost`` has the rows that were skipped,
+    each with its ``reason``.
     """
 
     origin: Path
     root: Path
     table: pd.DataFrame
     features: Features | None = None
-    skipped: list[tuple[str, str]] = field(default_factory=list)
+    lost: pd.DataFrame = field(default_factory=no_lost_rows)
     hashes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @property
+    def skipped(self) -> list[tuple[str, str]]:
+        """Each lost row's image and reason."""
+        return list(zip(self.lost["image"], self.lost["reason"], strict=True))
 
     @property
     def has_pixels(self) -> bool:
@@ -82,13 +97,20 @@ class ImageSet:
         )
 
     def skip(self, reasons: dict[int, str]) -> "ImageSet":
-        """Move rows to ``skipped``. It is an error if none is left."""
-        names = self.column("image")
-        skipped = [(str(names[row]), reason) for row, reason in sorted(reasons.items())]
-        if skipped and len(skipped) == len(self):
-            raise InputError(f"{self.origin} has no usable image. {skipped[0][0]}: {skipped[0][1]}.")
-        kept = self.subset(~np.isin(np.arange(len(self)), list(reasons)))
-        return replace(kept, skipped=self.skipped + skipped)
+        """Move rows to ``lost``. It is an error if none is left."""
+        if not reasons:
+            return self
+        rows = sorted(reasons)
+        lost = self.table.iloc[rows].assign(reason=[reasons[row] for row in rows])
+        if len(lost) == len(self):
+            raise InputError(f"{self.origin} has no usable image. {lost['image'].iloc[0]}: {reasons[rows[0]]}.")
+
+        kept = self.subset(~np.isin(np.arange(len(self)), rows))
+        return replace(kept, lost=joined_rows(self.lost, lost))
+
+    def without_lost(self) -> "ImageSet":
+        """The same images, for a part of a job whose skipped rows are reported by another part."""
+        return replace(self, lost=no_lost_rows())
 
 
 def locate(root: Path, name: str) -> Path:
@@ -176,9 +198,9 @@ def with_test_rows(images: ImageSet, test: ImageSet) -> ImageSet:
     if strangers := set(map(fold, test.column("label"))) - set(map(fold, images.column("label"))):
         raise InputError(f"{test.origin} has labels that {images.origin} lacks: {some(strangers)}. Use --classes.")
     parts = [images.table.assign(image=list(map(str, images.paths))), test.table.assign(split="test")]
-    table = pd.concat(parts, ignore_index=True).fillna("")
+    table = joined_rows(*parts)
     table = table.assign(**{name: one_spelling(table[name]) for name in ("label", "case") if name in table})
-    return ImageSet(images.origin, test.root, table, skipped=images.skipped + test.skipped)
+    return ImageSet(images.origin, test.root, table, lost=joined_rows(images.lost, test.lost))
 
 
 def class_counts(images: ImageSet) -> dict[str, int]:

@@ -16,7 +16,7 @@ from histoshift.errors import InputError, LimitError, some
 from histoshift.io.files import decode_text, write_bytes
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
-COLUMNS = ("image", "label", "case", "mpp", "mask", "stage", "disease", "split")
+COLUMNS = ("image", "label", "case", "mpp", "mask", "stage", "disease", "split", "complete", "site")
 MAX_ROWS, MAX_CELLS, MAX_COLUMNS, MAX_BYTES = 2_000_000, 50_000_000, 16_384, 500_000_000
 _HEADER_WITHIN = 50
 # A spreadsheet runs a cell that starts with one of these. A leading apostrophe keeps it text.

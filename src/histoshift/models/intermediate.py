@@ -151,4 +151,4 @@ def _patches(
     table = pd.DataFrame([patch for own in results if not isinstance(own, ImageError) for patch in own])
     if table.empty:
         raise InputError(f"{images.origin} gives no patch of {SIDE} pixels within one class. Draw larger outlines.")
-    return ImageSet(images.origin, folder, table.drop_duplicates("image", ignore_index=True), skipped=images.skipped)
+    return ImageSet(images.origin, folder, table.drop_duplicates("image", ignore_index=True), lost=images.lost)

@@ -33,7 +33,7 @@ class Chains:
         ill = np.array([not is_control(name) or not (named or name) for name in diseases]) & (ranks > 0) & self._usable
         self._steps = sorted(set(zip(diseases[ill].tolist(), ranks[ill].tolist(), strict=True)))
         self.members = [Member("", self.order[0]), *(Member(name, self.order[rank]) for name, rank in self._steps)]
-        self.source = replace(self.images.subset((self.images.column("mask") != "") & self._usable), skipped=[])
+        self.source = self.images.subset((self.images.column("mask") != "") & self._usable).without_lost()
         if not len(self.source):
             raise InputError(
                 f"{images.origin} has no masks to learn from in its lowest stage, '{self.order[0]}'. "

@@ -79,7 +79,7 @@ def evaluate_outlines(
             "model's outlines. Run 'segment run' again to another folder, and score that."
         )
     table = table[found >= 0].iloc[np.argsort(found[found >= 0])]
-    study = replace(study.subset(np.isin(np.arange(len(study)), found)), skipped=[])
+    study = study.subset(np.isin(np.arange(len(study)), found)).without_lost()
     # The run's own images are opened, since a truth sheet may have been moved without them.
     paths = [
         own if (own := locate(root, name)).exists() else path

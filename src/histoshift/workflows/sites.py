@@ -2,6 +2,8 @@
 
 import logging
 
+import numpy as np
+
 from histoshift.errors import InputError, counted
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, class_counts, read_labelled, read_unlabelled
@@ -20,8 +22,8 @@ def read_sites(source: StrPath, target: StrPath, classes: Renames) -> tuple[Imag
 
 
 def without_test_rows(images: ImageSet) -> ImageSet:
-    """The rows that a fit may see."""
+    """The rows that a fit may see. The others are skipped."""
     usable = images.column("split") != "test"
     if not usable.any():
         raise InputError(f"Every row of {images.origin} has the split 'test', which no fit uses. Mark some as 'train'.")
-    return images.subset(usable)
+    return images.skip(dict.fromkeys(np.flatnonzero(~usable).tolist(), "a test row, which no fit uses"))

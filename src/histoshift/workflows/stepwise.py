@@ -102,7 +102,7 @@ def prepare(run: Run, number: int, step: Via, held_out: ImageSet, mpp: float | N
         for name in list(counts)[:_MOST_GALLERIES]
     }
     record = {"kind": step.kind, "classes": counts, "shared": shared}
-    return Prepared(replace(source, skipped=images.skipped), images, record, pictures)
+    return Prepared(replace(source, lost=images.lost), images, record, pictures)
 
 
 def train_steps(run: Run, steps: list[Prepared], trainer: Trainer, paper: bool, seen: list[str]) -> Encoder:
