@@ -13,7 +13,7 @@ from histoshift.catalog import DEFAULT_ARCHITECTURE, DEFAULT_ENCODER, ENCODERS
 from histoshift.deep.weights import carried_folder, find_encoder, is_here, write_timm_folder
 from histoshift.errors import RunError
 from histoshift.executor import cores
-from histoshift.io.cache import cache_file
+from histoshift.io.cache import cache_file, cache_limit, delete_cache
 from histoshift.io.files import StrPath
 from histoshift.io.runs import LIBRARIES
 from histoshift.io.suffixes import SLIDE_SUFFIXES
@@ -24,7 +24,7 @@ _DEFAULTS = (DEFAULT_ENCODER, DEFAULT_ARCHITECTURE)
 
 def doctor(*, carry: StrPath | None = None, clear_cache: bool = False) -> Result:
     """Report on the installation, one row of the result's ``table`` a fact. Only ``carry`` may use the network."""
-    cache, done = cache_file(), []
+    done = []
     if carry is not None:
         folder = Path(carry).expanduser()
         if taken := [name for name in _DEFAULTS if (folder / name).exists()]:
@@ -33,8 +33,7 @@ def doctor(*, carry: StrPath | None = None, clear_cache: bool = False) -> Result
             write_timm_folder(folder / name, encoder)
         done.append(f"The weights are in {folder}.")
     if clear_cache:
-        for file in (cache, cache.with_name(f"{cache.name}-journal")):
-            file.unlink(missing_ok=True)
+        delete_cache()
         done.append("The cache is cleared.")
     memory = psutil.virtual_memory()
     facts = {
@@ -43,7 +42,7 @@ def doctor(*, carry: StrPath | None = None, clear_cache: bool = False) -> Result
         "machine": f"{cores()} cores, {memory.available / 1e9:.1f} of {memory.total / 1e9:.1f} GB free",
         **_networks(),
         "slides": _slides(),
-        "cache": f"{cache.stat().st_size / 1e6 if cache.exists() else 0:,.0f} MB in {cache} (--clear-cache empties it)",
+        "cache": _cache(),
         "weights here": ", ".join(filter(is_here, ENCODERS)) or "none",
     }
     offline = (
@@ -51,7 +50,16 @@ def doctor(*, carry: StrPath | None = None, clear_cache: bool = False) -> Result
         f"and copy the folders in DIR into {carried_folder()} here."
     )
     summary = [*(f"{name:13}{value}" for name, value in facts.items()), "", offline, *done]
-    return Result(cache.parent, pd.DataFrame(facts.items(), columns=["name", "value"]), summary, facts)
+    return Result(cache_file().parent, pd.DataFrame(facts.items(), columns=["name", "value"]), summary, facts)
+
+
+def _cache() -> str:
+    file = cache_file()
+    size = sum(path.stat().st_size for path in file.parent.glob("*.sqlite"))
+    return (
+        f"{size / 1e6:,.0f} MB of at most {cache_limit() / 1e9:g} GB in {file} "
+        "(HISTOSHIFT_CACHE_GB sets the limit, and --clear-cache empties it)"
+    )
 
 
 def _networks() -> dict[str, str]:
