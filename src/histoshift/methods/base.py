@@ -1,6 +1,8 @@
 """What every method shares: checked inputs, a fixed row order, prediction and plain state."""
 
 from abc import ABCMeta, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +15,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from histoshift.errors import LimitError, SettingError
+from histoshift.methods.extremes import LARGEST_SCORED, check_source, ordinary_rows, refuse_beyond
+from histoshift.methods.pipelines import refuse_untransformed
 
 FLOATS = [np.float64, np.float32]
 _CHUNK = 2048
@@ -21,7 +25,8 @@ _CHUNK = 2048
 class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
     """A classifier for a target site, fitted on labelled source rows and unlabelled target rows.
 
-    No argument of ``fit`` can carry the target's labels by accident.
+    No argument of ``fit`` can carry the target's labels by accident. A target row that lies absurdly far from all
+    the others is labelled, but plays no part in the fit.
 
     Attributes
     ----------
@@ -31,6 +36,22 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         The labels given to ``X_target``. They equal ``predict(X_target)``.
     label_distributions_ : (target rows, classes)
         Their probabilities.
+
+    Examples
+    --------
+    A Pipeline transforms only ``X`` unless it is told otherwise, and ``fit`` then refuses. Name ``X_target``, and
+    ``X_known`` if you give it, in ``transform_input``:
+
+    >>> import sklearn
+    >>> from sklearn.pipeline import Pipeline
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from histoshift.methods import RobustUDALSP
+    >>> X, y, X_target = [[100, 1], [100, 2], [103, 1], [103, 2]], list("aabb"), [[100.5, 4], [103, 5]]
+    >>> with sklearn.config_context(enable_metadata_routing=True):
+    ...     steps = [("scale", StandardScaler()), ("adapt", RobustUDALSP().set_fit_request(X_target=True))]
+    ...     pipeline = Pipeline(steps, transform_input=["X_target"]).fit(X, y, X_target=X_target)
+    >>> pipeline[-1].transduction_.tolist()
+    ['a', 'b']
     """
 
     #: The most source and target rows together, for methods that hold a square matrix of them.
@@ -42,15 +63,19 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     def fit(self, X: ArrayLike, y: ArrayLike, *, X_target: ArrayLike) -> Self:
         """Fit on ``X`` (source rows, width) with labels ``y``, and ``X_target`` (target rows, width)."""
+        refuse_untransformed(X_target=X_target)
         source, codes, target = self._checked(X, y, X_target)
+        ordinary = target[ordinary_rows(source, target)]
+
         order = content_order(source)
-        self._fit(source[order], codes[order], target[content_order(target)])
-        return self._label_target(target)
+        with self._solving():
+            self._fit(source[order], codes[order], ordinary[content_order(ordinary)])
+            return self._label_target(target)
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """One score a class, ``(rows, classes)``. Each row's scores depend on that row alone."""
         check_is_fitted(self)
-        return self._chunked_scores(self._checked_rows(X))
+        return self._chunked_scores(self._checked_rows(X, "X"))
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Probabilities, ``(rows, classes)``, in the order of ``classes_``."""
@@ -97,24 +122,40 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         return estimator
 
     def _checked(self, X: ArrayLike, y: ArrayLike, X_target: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        source, labels = validate_data(self, X, y, dtype=FLOATS)
-        target = self._checked_rows(X_target)
+        source, labels = validate_data(self, X, y, dtype=FLOATS, ensure_all_finite=False)
+        target = self._checked_rows(X_target, "the target")
         check_classification_targets(labels)
         self.check_size(len(source) + len(target))
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise SettingError("The source has only one class. Give labels of at least two.")
+        check_source(source, codes)
         return source, codes, target
+
+    @contextmanager
+    def _solving(self) -> Iterator[None]:
+        """Give the cause when the method's equations have no solution for these features."""
+        try:
+            yield
+        except np.linalg.LinAlgError as error:
+            raise SettingError(
+                f"{type(self).__name__} has no solution for these features ({error}). "
+                "They vary too little, or the two sites' are on different scales. Embed both alike."
+            ) from error
 
     def _require_positive(self, *names: str) -> None:
         if wrong := [name for name in names if not getattr(self, name) > 0]:
             raise SettingError(f"{type(self).__name__} needs {' and '.join(wrong)} above 0.")
 
-    def _checked_rows(self, X: ArrayLike) -> np.ndarray:
-        return validate_data(self, X, reset=False, dtype=FLOATS)
+    def _checked_rows(self, X: ArrayLike, name: str) -> np.ndarray:
+        rows = validate_data(self, X, reset=False, dtype=FLOATS, ensure_all_finite=False)
+        refuse_beyond(rows, LARGEST_SCORED, name)
+        return rows
 
     def _label_target(self, target: np.ndarray) -> Self:
         scores = self._chunked_scores(target)
+        if not np.isfinite(scores).all():
+            raise np.linalg.LinAlgError("its scores are not finite")
         self.label_distributions_ = softmax(self._sharpness * scores, axis=1)
         self.transduction_ = self.decide(self.label_distributions_)
         return self

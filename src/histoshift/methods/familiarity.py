@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from histoshift.methods.base import even_sample
+from histoshift.methods.extremes import LARGEST_FITTED, LARGEST_SCORED, magnitudes, ordinary_rows, refuse_beyond
 from histoshift.methods.kernels import squared_distances
 
 #: With fewer distinct target images than this, the source stands in as the reference.
@@ -37,6 +38,12 @@ class Familiarity:
         ``ridge`` times the mean variance is added to the covariance. The limit lies ``deviations`` above the median
         log distance, in units of the spread below the median, which strays cannot inflate.
         """
+        refuse_beyond(source, LARGEST_FITTED, "the source")
+        ordinary = ordinary_rows(source, target)
+        if not ordinary.all():
+            target = target[ordinary]
+            groups = groups[ordinary]
+
         small = len(np.unique(groups)) < MIN_REFERENCE
         rows, groups = (source, np.arange(len(source))) if small else (target, groups)
         order = even_sample(rows, _MOST_ROWS)
@@ -66,8 +73,11 @@ class Familiarity:
         return cls(centre, axes * np.sqrt(lengths**2 / (lengths**2 + floor))[:, None], floor)
 
     def distances(self, rows: np.ndarray) -> np.ndarray:
-        """Each row's Mahalanobis distance."""
+        """Each row's Mahalanobis distance. It is infinite for a row whose values cannot be computed with."""
         if len(rows) > _BLOCK:
             return np.concatenate([self.distances(rows[at : at + _BLOCK]) for at in range(0, len(rows), _BLOCK)])
-        centred = rows - self.centre
-        return np.sqrt(((centred**2).sum(axis=1) - ((centred @ self.axes.T) ** 2).sum(axis=1)).clip(min=0) / self.floor)
+
+        usable = magnitudes(rows) <= LARGEST_SCORED
+        centred = np.where(usable[:, None], rows - self.centre, 0)
+        unexplained = (centred**2).sum(axis=1) - ((centred @ self.axes.T) ** 2).sum(axis=1)
+        return np.where(usable, np.sqrt(unexplained.clip(min=0) / self.floor), np.inf)

@@ -19,8 +19,10 @@ from histoshift.methods.calibration import (
     score_variance,
     tempered_prior,
 )
+from histoshift.methods.extremes import ordinary_rows, refuse_rows
 from histoshift.methods.kernels import graph_of, largest, squared_distances, unit_rows
 from histoshift.methods.linear import logistic_regression
+from histoshift.methods.pipelines import refuse_untransformed
 
 _SAMPLED_A_NODE = 10
 _ROWS_PER_NEIGHBOUR = 12
@@ -111,18 +113,23 @@ class RobustUDALSP(Adapter):
         Source rows that share an id in ``cases`` (by default ``copies``) stay together in cross-validation.
         ``X_known`` and ``y_known`` are a few rows of the target site whose labels are supplied on purpose.
         """
+        refuse_untransformed(X_target=X_target, X_known=X_known)
         source, codes, target = self._checked(X, y, X_target)
         self.check_settings(self.classes_.tolist())
-        known = self._checked_known(X_known, y_known)
+        known = self._checked_known(X_known, y_known, source, target)
+
         weights = np.ones(len(source))
         if copies is not None:
             _, groups, sizes = np.unique(copies, return_inverse=True, return_counts=True)
             weights /= sizes[groups]
         order = content_order(source)
         cases = np.asarray(next(ids for ids in (cases, copies, np.arange(len(source))) if ids is not None))
-        nodes, self.sampled_ = _nodes(target, target_copies, self.max_nodes)
-        self._learn(source[order], codes[order], weights[order], cases[order], nodes, *known)
-        return self._label_target(target)
+
+        ordinary = ordinary_rows(source, target)
+        nodes, self.sampled_ = _nodes(target, ordinary, target_copies, self.max_nodes)
+        with self._solving():
+            self._learn(source[order], codes[order], weights[order], cases[order], nodes, *known)
+            return self._label_target(target)
 
     def check_settings(self, classes: list) -> None:
         """Refuse settings that cannot work with these classes. ``fit`` does so too."""
@@ -221,12 +228,18 @@ class RobustUDALSP(Adapter):
         )
         self.expected_positives_ = chances.sum()
 
-    def _checked_known(self, X: ArrayLike | None, y: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+    def _checked_known(
+        self, X: ArrayLike | None, y: ArrayLike | None, source: np.ndarray, target: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         labels = np.asarray([] if y is None else y).tolist()
         codes = np.array([_code(name, self.classes_.tolist(), "y_known") for name in labels], int)
-        rows = np.zeros((0, self.n_features_in_), np.float32) if X is None else self._checked_rows(X)
+        rows = np.zeros((0, self.n_features_in_), np.float32) if X is None else self._checked_rows(X, "X_known")
         if len(rows) != len(codes):
             raise SettingError("X_known and y_known must have the same number of rows.")
+        if len(rows):
+            wild = ~ordinary_rows(source, np.vstack([rows, target]))[: len(rows)]
+            refuse_rows(wild, "X_known", "values far beyond the other rows'")
+
         order = content_order(rows)
         return rows[order], codes[order]
 
@@ -285,11 +298,12 @@ def smooth(graph: sparse.csr_array, scores: np.ndarray, pull: np.ndarray) -> np.
     return np.column_stack([cg(system, pull * column, rtol=1e-10)[0] for column in scores.T])
 
 
-def _nodes(target: np.ndarray, copies: ArrayLike | None, most: int) -> tuple[np.ndarray, bool]:
-    """Each group of copies as one row, and whether these are only a sample."""
-    rows = even_sample(target, _SAMPLED_A_NODE * most)
+def _nodes(target: np.ndarray, ordinary: np.ndarray, copies: ArrayLike | None, most: int) -> tuple[np.ndarray, bool]:
+    """Each group of copies among the ``ordinary`` rows as one row, and whether these are only a sample."""
+    candidates = target if ordinary.all() else target[ordinary]
+    rows = np.flatnonzero(ordinary)[even_sample(candidates, _SAMPLED_A_NODE * most)]
     distinct = target[rows] if copies is None else group_means(target[rows], np.asarray(copies)[rows])
-    return distinct[even_sample(distinct, most)], len(distinct) > most or len(rows) < len(target)
+    return distinct[even_sample(distinct, most)], len(distinct) > most or len(rows) < len(candidates)
 
 
 def _code(name: Any, classes: list, role: str) -> int:
