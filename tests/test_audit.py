@@ -52,6 +52,29 @@ def test_intervals_cover_the_truth(prevalence):
     assert np.mean(covered) >= 0.93
 
 
+@pytest.mark.parametrize("counts", [[[0, 6], [0, 0]], [[3, 3], [0, 0]], [[0, 0], [2, 4]], [[3, 0], [0, 3]]])
+def test_no_interval_is_a_point_when_the_whole_run_is_labelled(counts):
+    counts = np.array(counts)
+    scores = weighted_scores(counts.astype(float), counts.sum(axis=1), 1)
+    assert all(score["high"] - score["low"] > 0.2 for score in scores.values() if score["value"] is not None)
+
+
+def test_accuracy_and_sensitivity_agree_when_every_image_is_a_missed_positive():
+    scores = weighted_scores(np.array([[0.0, 6], [0, 0]]), np.array([6, 0]), 1)
+    # Clopper and Pearson's bound for none of six is 0.46, and Jeffreys' is 0.33.
+    assert 0.25 < scores["sensitivity"]["high"] <= scores["accuracy"]["high"] < 0.46
+
+
+def test_the_intervals_of_a_wholly_labelled_run_cover_further_images():
+    rng, covered = np.random.default_rng(0), []
+    expected = {"accuracy": 0.8, "sensitivity": 0.5, "specificity": 13 / 14, "prevalence": 0.3}
+    for _ in range(200):
+        counts = rng.multinomial(30, [0.65, 0.15, 0.05, 0.15]).reshape(2, 2)
+        scores = weighted_scores(counts.astype(float), counts.sum(axis=1), 1)
+        covered.append([scores[name]["low"] <= value <= scores[name]["high"] for name, value in expected.items()])
+    assert np.mean(covered, axis=0).min() >= 0.92
+
+
 def test_intervals_cover_with_many_classes():
     rng, covered = np.random.default_rng(0), []
     for _ in range(100):

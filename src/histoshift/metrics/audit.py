@@ -40,22 +40,16 @@ def stratified_counts(truth: np.ndarray, strata: np.ndarray, groups: np.ndarray,
 
 
 def weighted_scores(counts: np.ndarray, sizes: np.ndarray, positive: int | None, seed: int = 0) -> dict[str, Score]:
-    """Scores of the whole, from ``stratified_counts`` and the number of images called each class.
+    """Scores of the whole, from ``stratified_counts`` and ``sizes``, the number of images called each class.
 
-    Intervals come from each stratum's posterior under Jeffreys' prior, so a sample with no error is not taken as proof
-    of none. Every score is undefined until each class that was called has a label.
+    Every interval is about further images like the run's, so it keeps a width even if all of the run was labelled.
+    Every score is undefined until each class that was called has a label.
     """
-    classes, rng = len(sizes), np.random.default_rng(seed)
-    prior = np.where(np.eye(classes), _JEFFREYS, _JEFFREYS / (classes - 1))
-    # With many strata, half an imagined error in each would outweigh the real ones, so a lighter prior is drawn too.
-    priors = np.stack([prior, prior * min(1, 2 / max(1, int((sizes > 0).sum())))])
-    drawn = rng.gamma(counts + priors[:, None], size=(2, min(_DRAWS, 10**7 // classes**2), classes, classes)) + 1e-300
     with np.errstate(invalid="ignore", divide="ignore"):
-        tables = (
-            np.where(sizes[:, None], sizes[:, None] * one / one.sum(axis=-1, keepdims=True), 0)
-            for one in (counts[None], *drawn)
-        )
-        values, *replicates = (_scores(table, positive) for table in tables)
+        observed = np.where(sizes[:, None], sizes[:, None] * counts / counts.sum(axis=1, keepdims=True), 0)
+        values = _scores(observed[None], positive)
+        replicates = [_scores(tables, positive) for tables in _plausible_tables(counts, sizes, seed)]
+
     scores: dict[str, Score] = {}
     for name, (value,) in values.items():
         ends = np.percentile([own[name] for own in replicates], [2.5, 97.5], axis=1)
@@ -76,6 +70,27 @@ def labels_to_bound_sensitivity(counts: np.ndarray, sizes: np.ndarray, positive:
         if size > counts.sum() and score["value"] is not None and score["high"] - score["low"] <= width:  # type: ignore[operator]
             return size
     return None
+
+
+def _plausible_tables(counts: np.ndarray, sizes: np.ndarray, seed: int) -> np.ndarray:
+    """``(priors, draws, called, truly)`` shares of further images, drawn from the posterior under Jeffreys' prior.
+
+    Both how often each class is called and what those calls truly are is uncertain. So a sample with no error is not
+    taken as proof of none, nor a class that was never called as proof that it never will be.
+    """
+    rng = np.random.default_rng(seed)
+    classes = len(sizes)
+    draws = min(_DRAWS, 10**7 // classes**2)
+
+    prior = np.where(np.eye(classes), _JEFFREYS, _JEFFREYS / (classes - 1))
+    # With many strata, half an imagined error in each would outweigh the real ones, so a lighter prior is drawn too.
+    priors = np.stack([prior, prior * min(1, 2 / max(1, int((sizes > 0).sum())))])
+    truly = rng.gamma(counts + priors[:, None], size=(len(priors), draws, classes, classes)) + 1e-300
+    truly /= truly.sum(axis=-1, keepdims=True)
+
+    # One imagined call in all, however many classes there are.
+    called = rng.dirichlet(sizes + 1 / classes, size=(len(priors), draws))
+    return called[..., None] * truly
 
 
 def _scores(tables: np.ndarray, positive: int | None) -> dict[str, np.ndarray]:
