@@ -34,6 +34,7 @@ def features(images, out, **options):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.precision
 def test_the_fast_network_equals_plain_timm(name, sites, tmp_path):
     architecture, arguments = NETWORKS[name]
     network = write_encoder(tmp_path / "weights", architecture, **arguments)
@@ -59,6 +60,7 @@ def test_features_do_not_depend_on_the_batch(sites, encoder, tmp_path):
     assert (alone[0] == together[7]).all()
 
 
+@pytest.mark.precision
 def test_the_cache_goes_by_content_weights_and_preprocessing(sites, tmp_path, caplog, monkeypatch):
     monkeypatch.setenv("HISTOSHIFT_CACHE", str(tmp_path / "cache"))
     weights, images = tmp_path / "weights", shutil.copytree(sites / "target", tmp_path / "images")
@@ -94,6 +96,7 @@ def test_weights_that_do_not_fit_are_refused(sites, tmp_path):
 @pytest.mark.parametrize(
     ("native", "cap", "expected"), [(True, "ALL", "bfloat16"), (False, "ALL", "float32"), (True, "AVX2", "float32")]
 )
+@pytest.mark.precision
 def test_bfloat16_only_where_it_is_native(native, cap, expected, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
@@ -118,6 +121,7 @@ def test_the_lean_default_encoder_equals_timms(size, tmp_path):
 
 @pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="int8 needs an x86 processor")
 @pytest.mark.parametrize("name", ["resnet18", "resnet26"])
+@pytest.mark.precision
 def test_int8_is_near_float32_and_only_for_embedding_with_resnets(name, sites, encoder, tmp_path):
     write_encoder(tmp_path / name, name)
     exact, rough = (

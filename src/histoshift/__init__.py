@@ -1,6 +1,7 @@
 """Make a pathology model work on images unlike those it was trained on. For research, not diagnosis.
 
-Each command is a function of the same name, imported on first use so that ``import histoshift`` is instant.
+Each command is a function of the same name. These and the modules ``errors``, ``methods`` and ``progress`` are
+imported on first use, so that ``import histoshift`` is instant.
 """
 
 from importlib import import_module
@@ -24,8 +25,12 @@ __all__ = [
     "segment_train",
     "view",
 ]
+_MODULES = ("errors", "methods", "progress")
 
 if TYPE_CHECKING:
+    from histoshift import errors as errors
+    from histoshift import methods as methods
+    from histoshift import progress as progress
     from histoshift.viewer.view import view
     from histoshift.workflows.adapt import adapt
     from histoshift.workflows.compare import compare
@@ -44,6 +49,12 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"histoshift.{name}")
     if name in __all__:
         return getattr(import_module(f"histoshift.{'viewer' if name == 'view' else 'workflows'}.{name}"), name)
     raise AttributeError(f"module 'histoshift' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_MODULES})

@@ -52,6 +52,22 @@ def choose_device(device: str = "auto", precision: str = "auto", *, integers: bo
     return Device(name, precision)
 
 
+def memory_format(kind: str) -> torch.memory_format:
+    """How to lay out images and filters on this kind of device.
+
+    Channels-last is faster on a CPU and on CUDA. On MPS it breaks batch norm's backward pass in PyTorch versions
+    that are still supported: https://github.com/pytorch/pytorch/issues/175189.
+    """
+    return torch.channels_last if kind in ("cpu", "cuda") else torch.contiguous_format
+
+
+def has_onednn(precision: str) -> bool:
+    """Whether oneDNN has kernels for this processor in this precision. With only AVX2 it has none for bfloat16."""
+    if not torch.backends.mkldnn.is_available() or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return False
+    return precision != "bfloat16" or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 def has_vnni() -> bool:
     """Whether oneDNN may use the processor's instructions for sums of 8-bit products."""
     return _allowed("VNNI", "BF16", "FP16", "AMX", "AVX10") and torch.cpu._is_vnni_supported()

@@ -16,6 +16,16 @@ from histoshift.errors import HistoshiftError
 from histoshift.progress import listen
 
 _LOG_EVERY_SECONDS = 15
+_MEMORY_FULL = "Out of memory. Close other programs, or give fewer images or, in training, a smaller batch."
+_GPU_FULL = "The GPU is out of memory. Close other programs on it, train with a smaller batch, or give --device cpu."
+# PyTorch reports a lack of memory as a RuntimeError, and mostly only its words tell it from any other.
+_MEMORY_WORDS = {
+    "DefaultCPUAllocator": _MEMORY_FULL,
+    "std::bad_alloc": _MEMORY_FULL,
+    "out of memory": _GPU_FULL,
+    "_STATUS_ALLOC_FAILED": _GPU_FULL,
+    "Invalid buffer size": _GPU_FULL,
+}
 
 
 def call(workflow: str, arguments: dict[str, Any]) -> Any:
@@ -29,11 +39,23 @@ def call(workflow: str, arguments: dict[str, Any]) -> Any:
         place = f"{error.filename}: " if error.filename else ""
         message, code = f"{place}{error.strerror or error}. Check the path, its permissions and the free space.", 1
     except MemoryError:
-        message, code = "Out of memory. Close other programs, or give fewer images.", 1
+        message, code = _MEMORY_FULL, 1
+    except RuntimeError as error:
+        if (advice := _memory_advice(error)) is None:
+            raise
+        message, code = advice, 1
     except KeyboardInterrupt:
         message, code = "Stopped. Run the same command again to resume.", 130
     typer.echo("Error: " + " ".join(message.splitlines()), err=True)
     raise typer.Exit(code)
+
+
+def _memory_advice(error: RuntimeError) -> str | None:
+    """What to tell the user if this error is a lack of memory."""
+    for words, advice in _MEMORY_WORDS.items():
+        if words in str(error):
+            return advice
+    return _GPU_FULL if type(error).__name__ == "OutOfMemoryError" else None
 
 
 class _Display(logging.Handler):

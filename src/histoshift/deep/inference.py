@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from histoshift.deep.pixels import PixelNetwork
-from histoshift.device import Device
+from histoshift.device import Device, has_onednn, memory_format
 from histoshift.executor import batched, imap
 
 
@@ -34,12 +34,12 @@ class FastNetwork:
             with one_thread():
                 self.backbone = IntegerResNet(backbone)  # type: ignore[arg-type, assignment]
             return
-        pack = on_cpu and torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
+        pack = on_cpu and has_onednn(device.precision)
         with torch.no_grad():
             sample = torch.randint(256, (1, *shape), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
             trace = _Trace(backbone, sample)
             rectified = self._fold(trace, sample, pack)
-            self.backbone.network.to(device.dtype, memory_format=torch.channels_last)
+            self.backbone.network.to(device.dtype, memory_format=memory_format(device.kind))
             self.backbone.input_dtype = device.dtype
             if pack:
                 with one_thread():  # The best layout depends on the thread count.

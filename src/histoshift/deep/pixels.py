@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from histoshift.device import memory_format
+
 
 class PixelNetwork(nn.Module):
     """Takes ``(images, height, width, 3)`` pixels in 0 to 255, and normalises them as its ``network`` expects."""
@@ -20,4 +22,5 @@ class PixelNetwork(nn.Module):
         self.input_dtype = torch.float32
 
     def normalised(self, pixels: Tensor) -> Tensor:
-        return ((pixels - self.mean) / self.std).to(self.input_dtype).permute(0, 3, 1, 2)
+        maps = ((pixels - self.mean) / self.std).to(self.input_dtype).permute(0, 3, 1, 2)
+        return maps.contiguous(memory_format=memory_format(maps.device.type))

@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from histoshift.device import Device
+from histoshift.device import Device, memory_format
 from histoshift.errors import SettingError
 from histoshift.io.files import atomic
 from histoshift.progress import track
@@ -81,7 +81,7 @@ def train(task: Task, feed: Feed, schedule: Schedule, device: Device, seed: int,
 
     ``checkpoint`` is written after each epoch and resumed if it exists, so its name must stand for the whole job.
     """
-    task.to(device.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    task.to(device.name, memory_format=memory_format(device.kind))  # type: ignore[call-overload]
     optimiser = _optimiser(task, schedule)
     history, best = _resume(checkpoint, task, optimiser)
     while len(history) < schedule.epochs and not _out_of_patience(history, schedule):
