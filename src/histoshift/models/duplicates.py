@@ -1,12 +1,15 @@
 """Groups of near-duplicate images, within and across inputs."""
 
 import hashlib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from histoshift.histology.copies import components, matching_pairs
+from histoshift.errors import ImageError, InputError
+from histoshift.histology.copies import components, fingerprint, matching_pairs
 from histoshift.io.inputs import ImageSet
+from histoshift.io.slides import open_slide
 
 
 def image_digests(images: ImageSet) -> np.ndarray:
@@ -30,6 +33,20 @@ def copy_groups(*sets: ImageSet) -> list[np.ndarray]:
         )
         groups = components(len(distinct), matching_pairs(rings, colours))[groups]
     return np.split(groups, np.cumsum([len(images) for images in sets])[:-1])
+
+
+def copy_groups_of_files(paths: list[Path]) -> np.ndarray:
+    """A group number for each image or slide that has not been embedded, from an overview of it."""
+    rings, colours = [], []
+    for path in paths:
+        try:
+            with open_slide(path) as slide:
+                found = fingerprint(slide.overview(512))
+        except ImageError as error:
+            raise InputError(f"{path}: {error}.") from error
+        rings.append(found["rings"])
+        colours.append(found["colours"])
+    return components(len(paths), matching_pairs(np.stack(rings), np.stack(colours)))
 
 
 def duplicates_table(sets: dict[str, ImageSet], groups: list[np.ndarray]) -> pd.DataFrame:

@@ -4,12 +4,11 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from histoshift.errors import ImageError, InputError
-from histoshift.histology.copies import components, fingerprint, matching_pairs
+from histoshift.errors import InputError
 from histoshift.io.inputs import ImageSet
-from histoshift.io.slides import open_slide
 from histoshift.io.studies import Annotated
 from histoshift.metrics.groups import independent_groups
+from histoshift.models.duplicates import copy_groups_of_files
 
 Part = tuple[Annotated, BaseGeometry]
 _HELD_OUT = 0.15
@@ -46,11 +45,4 @@ def hold_out(images: ImageSet, loaded: list[Annotated], seed: int) -> tuple[list
 
 def _copies(loaded: list[Annotated]) -> np.ndarray:
     """A number for each image, shared by turned or mirrored copies."""
-    prints = []
-    for one in loaded:
-        try:
-            with open_slide(one.path) as slide:
-                prints.append(fingerprint(slide.overview(512)))
-        except ImageError as error:
-            raise InputError(f"{one.path}: {error}.") from error
-    return components(len(prints), matching_pairs(*(np.stack([p[k] for p in prints]) for k in ("rings", "colours"))))
+    return copy_groups_of_files([one.path for one in loaded])
