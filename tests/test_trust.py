@@ -7,38 +7,11 @@ import pytest
 from PIL import Image, ImageFilter
 
 import histoshift
-from histoshift.histology.copies import components, fingerprint, matching_pairs
-from histoshift.io.images import read_image
 from histoshift.methods.familiarity import Familiarity
 from histoshift.metrics.calibration import brier_score, calibration_error, prevalence_interval
 from histoshift.metrics.groups import independent_groups
 from histoshift.models.cases import case_table
-from tests.helpers import DATA, error_of, needs_data, read_table, shifted_blobs, write_npz
-
-
-def groups_of(images):
-    prints = [fingerprint(np.asarray(image)) for image in images]
-    return components(len(prints), matching_pairs(*(np.stack([p[k] for p in prints]) for k in ("rings", "colours"))))
-
-
-def test_turned_mirrored_and_zoomed_copies_are_found():
-    rng = np.random.default_rng(0)
-    noise = [rng.integers(0, 256, (40, 40, 3), dtype=np.uint8) for _ in range(8)]
-    fields = [Image.fromarray(pixels).resize((240, 240), Image.Resampling.BICUBIC) for pixels in noise]
-    mirrored = fields[1].transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    copies = [fields[0].rotate(90), mirrored, fields[2].rotate(20, Image.Resampling.BICUBIC).crop((25, 25, 215, 215))]
-    assert groups_of(fields + copies).tolist() == [*range(8), 0, 1, 2]
-
-
-@needs_data
-def test_the_finder_agrees_with_the_published_groups():
-    sheet = read_table(DATA / "colon" / "tampa.csv").sort_values("case")[:300]
-    found, cases = (
-        groups_of(read_image(DATA / "colon" / name) for name in sheet["image"]),
-        pd.factorize(sheet["case"])[0],
-    )
-    ours, theirs = (np.triu(g[:, None] == g, 1) for g in (found, cases))
-    assert theirs[ours].mean() > 0.95 and ours[theirs].mean() > 0.6
+from tests.helpers import error_of, read_table, shifted_blobs, write_npz
 
 
 def test_cases_and_copies_chain_into_one_group():

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from histoshift.errors import ImageError, InputError
-from histoshift.histology.copies import components, fingerprint, matching_pairs
+from histoshift.histology.copies import SIGNATURE_BYTES, components, fingerprint, matching_pairs
 from histoshift.io.inputs import ImageSet
 from histoshift.io.slides import open_slide
 
@@ -22,31 +22,48 @@ def image_digests(images: ImageSet) -> np.ndarray:
 
 
 def copy_groups(*sets: ImageSet) -> list[np.ndarray]:
-    """A group number for each image of each set. Bare features carry no pixels, so only equal rows are found."""
+    """A group number for each image of each set. No image file is read.
+
+    Features that have no signatures match only by ``image_digests``.
+    """
     digests = np.vstack([image_digests(images) for images in sets])
-    # Sorted by content, so that the groups do not depend on names or order.
-    _, distinct, groups = np.unique(digests, axis=0, return_index=True, return_inverse=True)
-    if all("rings" in images.tiles.extras for images in sets):
-        rings, colours = (
-            np.concatenate([images.tiles.extras[name][images.tiles.first] for images in sets])[distinct]
-            for name in ("rings", "colours")
+    # Numbered by content, so that the groups do not depend on names or order.
+    distinct, contents = np.unique(digests, axis=0, return_inverse=True)
+    of_sets = np.split(contents, np.cumsum([len(images) for images in sets])[:-1])
+
+    signed = [(own, *prints) for own, images in zip(of_sets, sets, strict=True) if (prints := _fingerprints(images))]
+    if not signed:
+        return of_sets
+    contents, signatures, colours = map(np.concatenate, zip(*signed, strict=True))
+    contents, once = np.unique(contents, return_index=True)
+    groups = components(len(distinct), contents[matching_pairs(signatures[once], colours[once])])
+    return [groups[own] for own in of_sets]
+
+
+def _fingerprints(images: ImageSet) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each image's signature and colours, if the set has them."""
+    extras, first = images.tiles.extras, images.tiles.first
+    if "signature" not in extras or "colours" not in extras:
+        return None
+    if extras["signature"].shape[1:] != (SIGNATURE_BYTES,) or extras["signature"].dtype != np.uint8:
+        raise InputError(
+            f"{images.origin}: 'tile_signature' is not histoshift's. Write it again with 'histoshift embed'."
         )
-        groups = components(len(distinct), matching_pairs(rings, colours))[groups]
-    return np.split(groups, np.cumsum([len(images) for images in sets])[:-1])
+    return extras["signature"][first], extras["colours"][first]
 
 
 def copy_groups_of_files(paths: list[Path]) -> np.ndarray:
     """A group number for each image or slide that has not been embedded, from an overview of it."""
-    rings, colours = [], []
+    signatures, colours = [], []
     for path in paths:
         try:
             with open_slide(path) as slide:
                 found = fingerprint(slide.overview(512))
         except ImageError as error:
             raise InputError(f"{path}: {error}.") from error
-        rings.append(found["rings"])
+        signatures.append(found["signature"])
         colours.append(found["colours"])
-    return components(len(paths), matching_pairs(np.stack(rings), np.stack(colours)))
+    return components(len(paths), matching_pairs(np.stack(signatures), np.stack(colours)))
 
 
 def duplicates_table(sets: dict[str, ImageSet], groups: list[np.ndarray]) -> pd.DataFrame:
