@@ -41,7 +41,7 @@ def _names_by_series(folder: Path, modified: int, second: int) -> defaultdict[by
 
     ``modified`` and ``second`` end the memory of it: a file that is rewritten in place leaves the folder's time alone.
     """
-    uids = {name: _uids(folder / name) for name in os.listdir(folder)}
+    uids = {file.name: _uids(file) for file in folder.iterdir()}
     groups = defaultdict(list)
     for name in sorted(uids, key=lambda name: (uids[name].get(_INSTANCE_UID, b""), name)):
         groups[uids[name].get(_SERIES_UID, b"")].append(name)
@@ -71,7 +71,7 @@ def _read_uids(path: Path, size: int, modified: int) -> dict[tuple[int, int], by
 
 def _walk(file: BinaryIO) -> dict[tuple[int, int], bytes]:
     """Read as far as the series UID. The same tags inside a sequence refer to other files."""
-    found = {}
+    found: dict[tuple[int, int], bytes] = {}
     depth = 0
     while True:
         tag, length = _element(file)

@@ -2,21 +2,26 @@
 
 import io
 import logging
-import struct
 import warnings
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import cv2
 import imagecodecs
 import numpy as np
 import tifffile
-from PIL import Image, ImageCms
+from PIL import Image
 
 from histoshift.errors import ImageError
+from histoshift.io.causes import TIFF_SIGNATURES, check_file, unreadable, unrecognised, unsupported
+from histoshift.io.colours import to_8bit, to_srgb
+from histoshift.io.suffixes import OTHER_IMAGE_SUFFIXES
+from histoshift.io.tiff_pixels import FAILURES, TiffPixels, obstacle
 
 MAX_PIXELS = 150_000_000
-FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "JPEG2000")
-_BITS_PER_SAMPLE, _ORIENTATION = 258, 274
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "JPEG2000", "AVIF")
+ORIENTATION = 274
 _TURNS = {
     number: Image.Transpose[name]
     for number, name in enumerate(
@@ -30,6 +35,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 # A damaged file gets one message from here, and not also the decoders' own.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
+logging.getLogger("PIL").addHandler(logging.NullHandler())
 
 
 def read_image(path: Path) -> np.ndarray:
@@ -37,36 +43,32 @@ def read_image(path: Path) -> np.ndarray:
 
     EXIF rotation and ICC profiles are applied, transparency is laid on white, and deeper pixels are scaled to 8 bits.
     """
-    too_large = f"over the limit of {MAX_PIXELS // 10**6} megapixels; cut it into smaller images"
+    is_tiff = check_file(path) in TIFF_SIGNATURES
     try:
-        with Image.open(path, formats=FORMATS) as opened:
-            if opened.width * opened.height > MAX_PIXELS:
-                raise ImageError(too_large)
-            return np.asarray(_to_srgb(_upright_8bit(opened, path), opened.info.get("icc_profile")))
+        return _read_tiff(path) if is_tiff else _read_with_pillow(path)
     except Image.DecompressionBombError as error:
-        raise ImageError(too_large) from error
+        raise _too_large() from error
     except Image.UnidentifiedImageError as error:
-        raise ImageError("empty, or not an image; copy it again, or save it as JPEG, PNG or TIFF") from error
-    except (OSError, ValueError, SyntaxError, TypeError, OverflowError, RuntimeError, struct.error, cv2.error) as error:
+        raise unrecognised(path) from error
+    except (*FAILURES, EOFError, cv2.error) as error:
         raise unreadable(error) from error
 
 
-def unreadable(error: Exception) -> ImageError:
-    """Say why a file could not be read, without its path."""
-    if isinstance(error, FileNotFoundError):
-        return ImageError("no such file; check the path, which is relative to the sheet")
-    reason = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
-    return ImageError(f"cannot be read ({reason}); copy it again")
+def picture_size(path: Path) -> tuple[int, int] | None:
+    """A picture's width and height as stored, from its header. ``None`` if that does not tell."""
+    with suppress(ImageError, Image.DecompressionBombError, *FAILURES):
+        check_file(path)
+        with Image.open(path, formats=FORMATS) as image:
+            return image.size
+    return None
 
 
-def to_8bit(pixels: np.ndarray, peak: float | None = None) -> np.ndarray:
-    """Scale by the bit depth in use: cameras store 10, 12 or 14 bits in 16. Floats are in 0 to 1, or count likewise."""
-    if pixels.dtype == np.uint8:
-        return pixels
-    peak = float(np.nanmax(pixels)) if peak is None else peak
-    tops = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-    top = 1 if pixels.dtype.kind == "f" and peak < 2 else next((top for top in tops if peak <= top), peak)
-    return np.clip(np.nan_to_num(pixels * np.float32(255 / top)) + 0.5, 0, 255).astype(np.uint8)
+def whole_tiff(pixels: TiffPixels, page: Any) -> np.ndarray:
+    """All of the finest level, whose first page is ``page``, turned upright."""
+    image = pixels.region(0, 0, 0, page.imagewidth, page.imagelength)
+    pixels.forget()
+    turn = _TURNS.get(page.tags.valueof(ORIENTATION, 1))
+    return image if turn is None else np.asarray(Image.fromarray(image).transpose(turn))
 
 
 def resize(pixels: np.ndarray, width: int, height: int, interpolation: str = "bilinear") -> np.ndarray:
@@ -84,10 +86,44 @@ def encode_image(pixels: np.ndarray, kind: str = "PNG") -> bytes:
     return buffer.getvalue()
 
 
+def _too_large() -> ImageError:
+    return ImageError(f"over the limit of {MAX_PIXELS // 10**6} megapixels; cut it into smaller images")
+
+
+def _read_tiff(path: Path) -> np.ndarray:
+    # VSI slides and cameras' raw files are TIFFs too, but what a TIFF reader finds in them is a preview.
+    if path.suffix.lower() in OTHER_IMAGE_SUFFIXES:
+        raise unrecognised(path)
+
+    with tifffile.TiffFile(path) as file:
+        if not file.pages:
+            raise ValueError("the file is cut short")
+        page = file.pages.first
+        if page.imagewidth * page.imagelength > MAX_PIXELS:
+            raise _too_large()
+        if not (what := obstacle(page)):
+            return whole_tiff(TiffPixels([[page]], page.iccprofile), page)
+
+    # Pillow hands compressed files to libtiff, which knows some older encodings.
+    if page.compression == tifffile.COMPRESSION.NONE:
+        raise unsupported(what)
+    try:
+        return _read_with_pillow(path)
+    except OSError as error:
+        raise unsupported(what) from error
+
+
+def _read_with_pillow(path: Path) -> np.ndarray:
+    with Image.open(path, formats=FORMATS) as opened:
+        if opened.width * opened.height > MAX_PIXELS:
+            raise _too_large()
+        return np.asarray(to_srgb(_upright_8bit(opened, path), opened.info.get("icc_profile")))
+
+
 def _upright_8bit(image: Image.Image, path: Path) -> Image.Image:
     if (deep := _deep_colour(image, path)) is None:
         image.load()  # This turns a TIFF, and drops its tag.
-    turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+    turn = _TURNS.get(image.getexif().get(ORIENTATION, 1))
     if deep is not None:
         image = Image.fromarray(np.dstack([to_8bit(deep[..., :3]), *[to_8bit(deep[..., -1])] * (image.mode == "RGBA")]))
     # Pillow's exif_transpose writes the tags back, and fails on any that a camera has mistyped.
@@ -100,30 +136,9 @@ def _deep_colour(image: Image.Image, path: Path) -> np.ndarray | None:
     kind = image.format if image.mode in ("RGB", "RGBA") else None
     if kind == "JPEG2000":
         return imagecodecs.jpeg2k_decode(path.read_bytes())
-    if kind == "TIFF" and np.max(image.getexif().get(_BITS_PER_SAMPLE, 8)) == 16:
-        with tifffile.TiffFile(path) as file:
-            return np.moveaxis(file.pages.first.asarray(), file.pages.first.axes.index("S"), -1)
     if kind == "PNG" and np.fromfile(path, np.uint8, _PNG_BIT_DEPTH_AT + 1)[-1] == 16:
         deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
         if deep is None:
             raise ValueError("damaged 16-bit image")
         return np.dstack([deep[..., 2::-1], deep[..., 3:]])
     return None
-
-
-def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    alpha = None
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-        alpha = image.getchannel("A")
-    if image.mode not in ("RGB", "CMYK"):
-        image = image.convert("RGB")
-    if profile:
-        try:
-            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-            image = ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
-        except (ImageCms.PyCMSError, OSError):
-            pass  # Viewers, too, show the stored values when a profile is damaged or is for another colour space.
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image

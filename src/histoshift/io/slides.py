@@ -1,22 +1,23 @@
 """One reader for slides, TIFFs of any size and photos. Label and macro images are never read."""
 
-import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from histoshift.errors import ImageError
-from histoshift.io.images import read_image, unreadable
+from histoshift.io.causes import check_file, unreadable
+from histoshift.io.images import picture_size, read_image
 from histoshift.io.suffixes import SLIDE_SUFFIXES, TIFF_SUFFIXES
 
 #: A file's own resolution counts only within these microns a pixel. A 72 dpi tag would give 353.
 PLAUSIBLE_MPP = (0.05, 10.0)
 #: An image with more pixels than this is a slide, whatever its format.
 PHOTO_PIXELS = 50_000_000
+#: Scanners report widths and heights of a pixel that differ by up to about 1%.
+_SQUARE_WITHIN = 1.02
 _SMALL_SIDE = 2048
 _BAND_PIXELS = 16_000_000
 
@@ -52,8 +53,8 @@ class Slide:
         bands = []
         for start in range(top, bottom, rows):
             stop = min(start + rows, bottom)
-            x0, x1 = _span(x + left * across, x + right * across, scale, self.width)
-            y0, y1 = _span(y + start * down, y + stop * down, scale, self.height)
+            x0, x1 = _span(x + left * across, x + right * across, scale, self.width, right - left)
+            y0, y1 = _span(y + start * down, y + stop * down, scale, self.height, stop - start)
             method = cv2.INTER_AREA if across >= scale else cv2.INTER_LINEAR
             bands.append(
                 cv2.resize(self._pixels(level, x0, y0, x1, y1), (right - left, stop - start), interpolation=method)
@@ -88,41 +89,6 @@ class Picture(Slide):
         return self.pixels[y0:y1, x0:x1]
 
 
-class Scanned(Slide):
-    """Any scanner's format, through OpenSlide."""
-
-    def __init__(self, path: Path) -> None:
-        import openslide
-
-        try:
-            self._file = file = openslide.OpenSlide(path)
-        except openslide.OpenSlideError as error:
-            raise _damaged(error) from error
-        known = dict(file.properties)
-        x, y, width, height = (
-            int(known.get(f"openslide.bounds-{name}", default))
-            for name, default in zip(("x", "y", "width", "height"), (0, 0, *file.dimensions), strict=True)
-        )
-        super().__init__(width, height, list(file.level_downsamples), float(known.get("openslide.mpp-x", 0)), True)
-        self.offset, self.properties = (x, y), known
-
-    def close(self) -> None:
-        self._file.close()
-
-    def _pixels(self, level: int, x0: int, y0: int, x1: int, y1: int) -> np.ndarray:
-        import openslide
-
-        scale = self.downsamples[level]
-        corner = self.offset[0] + math.ceil(x0 * scale), self.offset[1] + math.ceil(y0 * scale)
-        try:
-            rgba = np.asarray(self._file.read_region(corner, level, (x1 - x0, y1 - y0)))
-        except openslide.OpenSlideError as error:
-            raise _damaged(error) from error
-        pixels = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
-        pixels[rgba[..., 3] == 0] = 255
-        return pixels
-
-
 @contextmanager
 def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
     """Open any image. ``mpp``, the user's microns a pixel, wins over the file's. Reading is safe from threads."""
@@ -139,18 +105,16 @@ def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
 
 def measure_slide(path: Path, mpp: float | None) -> tuple[int, float | None]:
     """An image's longer side and its scale. A JPEG or PNG is not decoded for this."""
-    if path.suffix.lower() not in SLIDE_SUFFIXES + TIFF_SUFFIXES:
-        with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path) as image:
-            return max(image.size), mpp
+    if path.suffix.lower() not in SLIDE_SUFFIXES + TIFF_SUFFIXES and (size := picture_size(path)):
+        return max(size), mpp
     with open_slide(path, mpp) as slide:
         return max(slide.width, slide.height), slide.mpp
 
 
 def is_small(job: tuple) -> bool:
     """Whether the image at ``job[0]`` is too small to be worth cutting up between cores."""
-    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(job[0]) as image:
-        return max(image.size) <= _SMALL_SIDE and job[0].suffix.lower() not in SLIDE_SUFFIXES
-    return False
+    size = None if job[0].suffix.lower() in SLIDE_SUFFIXES else picture_size(job[0])
+    return size is not None and max(size) <= _SMALL_SIDE
 
 
 def series_of(path: Path) -> str:
@@ -166,26 +130,49 @@ def no_resolution() -> ImageError:
     return ImageError("the slide does not say its resolution; give microns a pixel by --mpp or an 'mpp' column")
 
 
+def square_mpp(across: float, down: float) -> float:
+    """A file's microns a pixel from those of its two axes, of which 0 means unknown. Oblong pixels are refused."""
+    short, long = sorted((across, down))
+    plausible = any(PLAUSIBLE_MPP[0] <= side <= PLAUSIBLE_MPP[1] for side in (across, down))
+    if plausible and 0 < short * _SQUARE_WITHIN < long:
+        raise ImageError(
+            f"its pixels are not square ({across:.3g} by {down:.3g} microns), which --mpp cannot mend; "
+            "resample it to square pixels, or correct its resolution if that is wrong"
+        )
+    return across
+
+
+def true_downsample(full: tuple[int, int], own: tuple[int, int], ratio: float) -> float:
+    """A whole factor, where a level's size ``own`` is just ``full`` divided by it and rounded; else ``ratio``."""
+    whole = max(1, round(ratio))
+    return float(whole) if all(abs(a / whole - b) < 1 for a, b in zip(full, own, strict=True)) else ratio
+
+
 def _open(path: Path) -> Slide:
     suffix = path.suffix.lower()
-    if suffix in SLIDE_SUFFIXES:
-        path.stat()
-        return Scanned(path)
-    if suffix not in TIFF_SUFFIXES:
+    if suffix not in SLIDE_SUFFIXES + TIFF_SUFFIXES:
         return Picture(read_image(path))
+
     import openslide
 
+    from histoshift.io.scanners import Scanned
     from histoshift.io.tiffs import open_tiff
 
+    check_file(path)
     # A scanner's TIFF must not be opened as a plain one: its first page may be a label or a thumbnail.
-    return open_tiff(path) if openslide.OpenSlide.detect_format(path) in (None, "generic-tiff") else Scanned(path)
+    is_plain = suffix in TIFF_SUFFIXES and openslide.OpenSlide.detect_format(path) in (None, "generic-tiff")
+    return open_tiff(path) if is_plain else Scanned(path)
 
 
-def _span(start: float, stop: float, scale: float, length: int) -> tuple[int, int]:
+def _span(start: float, stop: float, scale: float, length: int, wanted: int) -> tuple[int, int]:
+    """The pixels of a level at ``scale`` that cover ``start`` to ``stop`` of an axis of ``length``.
+
+    They will be resized to ``wanted`` pixels.
+    """
     last = max(1, int(length / scale + 0.01))
     first = min(max(round(start / scale), 0), last - 1)
+    # Rounding each end could give one pixel more or fewer, and resizing by one pixel blurs them all.
+    if abs((stop - start) / scale - wanted) < 0.5 and wanted <= last:
+        first = min(first, last - wanted)
+        return first, first + wanted
     return first, min(max(round(stop / scale), first + 1), last)
-
-
-def _damaged(error: Exception) -> ImageError:
-    return ImageError(f"not a readable slide ({error}); copy it again, with any folder or files of the same name")
