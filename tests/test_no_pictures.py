@@ -1,15 +1,14 @@
 """Files of features, the cache, models and exports hold no picture of the synthetic tissue that they came from."""
 
-import sqlite3
-from contextlib import closing
+import os
+from unittest import mock
 
 import numpy as np
-import pytest
 import safetensors.numpy
 from PIL import Image
 
 import histoshift
-from histoshift.io.cache import Cache, cache_file
+from histoshift.io.cache import Cache
 from histoshift.io.images import read_image
 from histoshift.models.segmenter import Segmenter
 
@@ -25,12 +24,13 @@ def stored(pixels, folder, encoder):
     """The numeric arrays that embedding one tile puts in the ``.npz``, and those that it puts in the cache."""
     folder.mkdir()
     Image.fromarray(pixels).save(folder / "tile.png")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HISTOSHIFT_CACHE", str(folder / "cache"))
+    with (
+        mock.patch.dict(os.environ, HISTOSHIFT_CACHE=str(folder / "cache")),
+        mock.patch.object(Cache, "put", autospec=True, side_effect=Cache.put) as put,
+    ):
         histoshift.embed(folder / "tile.png", folder / "tile.npz", encoder=encoder)
-        with closing(sqlite3.connect(cache_file())) as database:
-            keys = [key for (key,) in database.execute("SELECT key FROM entries")]
-        (cached,) = Cache().get(keys).values()
+
+    (cached,) = (entry for call in put.call_args_list for entry in call.args[1].values())
     in_file = {name: array for name, array in np.load(folder / "tile.npz").items() if array.dtype.kind != "U"}
     return in_file, cached
 
