@@ -1,5 +1,4 @@
 import csv
-from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -8,8 +7,6 @@ import pytest
 
 from histoshift.errors import InputError
 from histoshift.io.inputs import read_images, read_labelled, read_unlabelled
-from histoshift.io.labels import positive_class
-from histoshift.io.matching import match_images
 from histoshift.io.sheets import read_sheet, write_table
 
 CLEAN = "image,label,case\na/1.png,benign,007\na/2.png,benign,007\nb/é.png,malignant,12\n"
@@ -99,27 +96,6 @@ def test_formulas_stay_text_and_read_back(tmp_path):
     with (tmp_path / "t.csv").open(encoding="utf-8-sig", newline="") as file:
         assert not any(row[0][0] in "=+-@" for row in csv.reader(file))
     assert read_sheet(tmp_path / "t.csv")["image"].tolist() == names
-
-
-def test_images_match_by_path_then_by_unique_suffix():
-    ours, theirs = ["a/1.png", "a/2.png", "b/2.png", "c/3.png"], ["moved\\C\\3.png", "2.png", "../old/a/1.png"]
-    assert match_images(ours, Path("/data/old"), theirs, Path("/data/new")).tolist() == [2, -1, -1, 0]
-
-
-@pytest.mark.parametrize(
-    ("classes", "expected"),
-    [
-        (["adenocarcinoma", "healthy"], "adenocarcinoma"),
-        (["cancer", "non-cancer"], "cancer"),
-        (["abnormal", "normal"], "abnormal"),
-        (["cat", "dog"], None),
-        (["colon_aca", "colon_n"], "colon_aca"),
-        (["melanoma", "nevus", "stroma"], "melanoma"),
-        (["a", "b", "c"], None),
-    ],
-)
-def test_the_positive_class(classes, expected):
-    assert positive_class(classes) == expected
 
 
 def test_spaces_around_a_class_folders_name_are_no_part_of_the_class(tmp_path):

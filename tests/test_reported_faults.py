@@ -156,7 +156,7 @@ def test_a_model_from_someone_else_reaches_nothing_outside_its_folder(run, sites
         return change
 
     assert "outside" in refusal(lambda folder, record: record["outputs"].update({"model/../../secret": ""}))
-    assert "newer histoshift" in refusal(lambda folder, record: record.update(format=2))
+    assert "newer histoshift" in refusal(lambda folder, record: record.update(format=99))
     assert "damaged" in refusal(lambda folder, record: record.update(outputs=[]))
     assert "no architecture" in refusal(respecified(architecture="local-dir:/etc"))
     assert "damaged" in refusal(respecified(size=10**6))

@@ -39,7 +39,9 @@ def test_one_malignant_image_decides_its_case():
     p = np.array([0.01] * 9 + [0.97, 0.02, 0.2])
     table = pd.DataFrame({"image": list("abcdefghijkl"), "case": ["007"] * 10 + ["8"] * 2, "flag": ""})
     table = table.assign(label=np.where(p > 0.5, "malignant", "benign"), p_benign=1 - p, p_malignant=p)
-    cases = case_table(table, ["benign", "malignant"], "malignant")[["case", "label", "image", "images", "n_malignant"]]
+    cases = case_table(table, pd.DataFrame(), ["benign", "malignant"], np.array([0, 1]))[
+        ["case", "label", "image", "images", "n_malignant"]
+    ]
     assert cases.to_numpy().tolist() == [["007", "malignant", "j", 10, 1], ["8", "benign", "l", 2, 0]]
 
 

@@ -29,7 +29,13 @@ Encoder = Annotated[str, Option(help=f"One of {_ENCODERS}.")]
 AnyEncoder = Annotated[str | None, Option(help=f"One of {_ENCODERS}.", show_default=DEFAULT_ENCODER)]
 Classes = Annotated[str | None, Option(help="Rename or merge labels: old=new,old=new.")]
 Params = Annotated[str | None, Option(help="Set the method's own parameters: name=number,name=number.")]
-Positive = Annotated[str | None, Option(help="The class that counts as positive.", show_default="the disease")]
+Positive = Annotated[
+    str | None, Option(help="The class that counts as positive.", show_default="the disease, if that is plain")
+]
+Order = Annotated[
+    str | None,
+    Option(help="The classes from mildest to worst: a,b,c, or a,b=c if two are equal. 'none' says they are subtypes."),
+]
 Mpp = Annotated[float | None, Option(help="The images' microns a pixel. It wins over what the files say.")]
 SourceMpp = Annotated[float | None, Option(help="The source's microns a pixel.")]
 TargetMpp = Annotated[float | None, Option(help="The target's microns a pixel.", show_default="read, or estimated")]

@@ -36,6 +36,11 @@ def _temporary_prefix(path: Path) -> str:
     return f"{TEMPORARY}{data_hash(path.name)[:8]}"
 
 
+def real_path(path: Path) -> Path:
+    """The path with its links followed. Unlike ``Path.resolve``, a loop of links is no error."""
+    return Path(os.path.realpath(path))
+
+
 def decode_text(content: bytes) -> str:
     """Text as people's programs save it: Unicode, or the Windows code page of this machine or of western Europe."""
     from bs4 import UnicodeDammit

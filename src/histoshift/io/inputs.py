@@ -3,25 +3,29 @@
 import logging
 import os
 import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from histoshift.errors import InputError, SettingError, counted, some
-from histoshift.io.features import Features, read_features
+from histoshift.io.features import Features, read_features, unusable_images
 from histoshift.io.files import StrPath
+from histoshift.io.folders import list_folder
 from histoshift.io.labels import Renames, fold, one_spelling, parse_renames
-from histoshift.io.runs import is_output
+from histoshift.io.paths import locate
 from histoshift.io.sheets import SHEET_SUFFIXES, read_sheet
-from histoshift.io.suffixes import OTHER_IMAGE_SUFFIXES, PICTURE_SUFFIXES, SLIDE_SUFFIXES, TIFF_SUFFIXES
 
 log = logging.getLogger(__name__)
 
-_IMAGE_SUFFIXES = PICTURE_SUFFIXES + TIFF_SUFFIXES + SLIDE_SUFFIXES + OTHER_IMAGE_SUFFIXES
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 MAX_CLASSES = 200
+NO_LABEL = "no label; fill in its 'label' cell, or move it into a class's subfolder"
 
 
 def no_lost_rows() -> pd.DataFrame:
@@ -39,7 +43,8 @@ class ImageSet:
 
     ``table`` has one row an image: ``image``, and whatever else is known, as text. Names are relative to ``root``.
     ``features`` is set if the input was an ``.npz`` or has been embedded. ``lost`` has the rows that were skipped,
-    each with its ``reason``.
+    each with its ``reason``. Once the files have been read, ``hashes`` stand for their content, and ``stamps`` for
+    their state on disk at that moment.
     """
 
     origin: Path
@@ -48,6 +53,7 @@ class ImageSet:
     features: Features | None = None
     lost: pd.DataFrame = field(default_factory=no_lost_rows)
     hashes: list[str] = field(default_factory=list)
+    stamps: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -61,7 +67,7 @@ class ImageSet:
     def has_pixels(self) -> bool:
         return self.origin.suffix.lower() != ".npz" or self.origin.is_dir()
 
-    @property
+    @cached_property
     def paths(self) -> list[Path]:
         return [locate(self.root, name) for name in self.table["image"]]
 
@@ -94,6 +100,7 @@ class ImageSet:
             table=self.table[keep].reset_index(drop=True),
             features=self.features and self.features.of_images(keep),
             hashes=[digest for digest, kept in zip(self.hashes, keep, strict=False) if kept],
+            stamps=[stamp for stamp, kept in zip(self.stamps, keep, strict=False) if kept],
         )
 
     def skip(self, reasons: dict[int, str]) -> "ImageSet":
@@ -113,40 +120,43 @@ class ImageSet:
         return replace(self, lost=no_lost_rows())
 
 
-def locate(root: Path, name: str) -> Path:
-    """The file that a cell of the ``image`` column names, with either kind of slash."""
-    return root / name.replace("\\", "/")
-
-
 def read_images(origin: StrPath) -> ImageSet:
     """Read an input with all that it says about its images, labels included."""
     path = Path(origin).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist. Give an image, a folder, a sheet or an .npz file.")
     features = None
+    lost = no_lost_rows()
     if path.is_dir():
-        table = _list_folder(path)
+        table, lost = list_folder(path)
     elif path.suffix.lower() == ".npz":
-        table, features = read_features(path)
+        table, features, lost = read_features(path)
     elif path.suffix.lower() in SHEET_SUFFIXES:
         table = _checked_rows(read_sheet(path), path)
     elif path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise InputError(f"{path} is a kind of sheet that histoshift does not read. Save it as xlsx or CSV.")
     else:
         table = pd.DataFrame({"image": [path.name]}, dtype=object)
-    for name in {"label", "case"} & set(table):
-        table[name] = one_spelling(table[name])
+    if "label" in table:
+        table["label"] = one_spelling(table["label"])
+    if "case" in table:
+        table["case"] = _case_ids(table["case"], path)
     if "split" in table:
         if odd := sorted({cell for cell in table["split"] if cell and fold(cell) not in _SPLITS}):
             raise InputError(f"{path}: the 'split' column has {some(odd)}. Use train, val or test.")
         table["split"] = [_SPLITS.get(fold(cell), "") for cell in table["split"]]
-    return ImageSet(path, path.resolve() if path.is_dir() else path.parent.resolve(), table, features)
+
+    images = ImageSet(path, path.resolve() if path.is_dir() else path.parent.resolve(), table, features, lost)
+    if features is None:
+        return images
+    return replace(images, hashes=features.image_hashes()).skip(unusable_images(features))
 
 
 def read_unlabelled(origin: StrPath) -> ImageSet:
     """Read a target. Its labels and masks are dropped here, so that nothing later can use them."""
     images = read_images(origin)
-    return replace(images, table=images.table.drop(columns=["label", "mask"], errors="ignore"))
+    table, lost = (rows.drop(columns=["label", "mask"], errors="ignore") for rows in (images.table, images.lost))
+    return replace(images, table=table, lost=lost)
 
 
 def read_labelled(origin: StrPath, renames: Renames = None, *, strict: bool = True) -> ImageSet:
@@ -167,8 +177,7 @@ def labelled_rows(images: ImageSet, renames: Renames = None, *, strict: bool = T
     if strict and (strangers := sorted(set(new_names) - set(map(fold, found)))):
         raise InputError(f"--classes renames {some(strangers)}, but the labels in {origin} are: {some(found, 20)}.")
     table = images.table.assign(label=one_spelling(new_names.get(fold(label), label) for label in labels.tolist()))
-    reason = "no label; fill in its 'label' cell, or move it into a class's subfolder"
-    return replace(images, table=table).skip({int(row): reason for row in np.flatnonzero(labels == "")})
+    return replace(images, table=table).skip({int(row): NO_LABEL for row in np.flatnonzero(labels == "")})
 
 
 def with_cases(images: ImageSet, pattern: str | None, *, strict: bool = True) -> ImageSet:
@@ -190,7 +199,7 @@ def with_cases(images: ImageSet, pattern: str | None, *, strict: bool = True) ->
     )
     if strict and (lacking := [name for name, case in zip(images.table["image"], cases, strict=True) if not case]):
         raise InputError(f"--case-pattern finds no case in {some(lacking, 3)} of {images.origin}. Widen the pattern.")
-    return replace(images, table=images.table.assign(case=one_spelling(map(str, cases))))
+    return replace(images, table=images.table.assign(case=_case_ids(map(str, cases), images.origin)))
 
 
 def with_test_rows(images: ImageSet, test: ImageSet) -> ImageSet:
@@ -219,43 +228,19 @@ def class_counts(images: ImageSet) -> dict[str, int]:
     return dict(zip(names.tolist(), counts.tolist(), strict=True))
 
 
-def _list_folder(root: Path) -> pd.DataFrame:
-    def fail(error: OSError) -> None:
-        raise InputError(f"Cannot list {error.filename} ({error.strerror}). Check its permissions, or move it.")
+def _case_ids(cells: Iterable[str], origin: Path) -> list[str]:
+    """Spacing means nothing in an id. Letter case or a final dot may be a slip, or may be another patient."""
+    ids = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells]
+    spellings = defaultdict(list)
+    for case in dict.fromkeys(filter(None, ids)):
+        spellings[fold(case)].append(case)
 
-    names, above = [], {root: {root.resolve()}}
-    for folder, subfolders, files in os.walk(root, onerror=fail, followlinks=True):
-        here = Path(folder)
-        chain = above.pop(here)
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if not name.startswith((".", "__MACOSX", "@eaDir"))
-            and not is_output(here / name)
-            and (here / name).resolve() not in chain
-        ]
-        above |= {here / name: chain | {(here / name).resolve()} for name in subfolders}
-        prefix = here.relative_to(root)
-        names += [(prefix / name).as_posix() for name in _images_among(here, files)]
-    if not names:
-        raise InputError(f"{root} has no images. Give a folder of slides, or of JPEG, PNG, TIFF or BMP files.")
-    table = pd.DataFrame({"image": sorted(names)}, dtype=object)
-    if any("/" in name for name in names):
-        table["label"] = [name.partition("/")[0].strip() if "/" in name else "" for name in table["image"]]
-    return table
-
-
-def _images_among(folder: Path, files: list[str]) -> list[str]:
-    """One name a slide: a DICOM slide has a file a level, and a VMS slide has JPEGs, among them its label."""
-    owners = tuple(name[:-4] for name in files if name.lower().endswith((".vms", ".vmu")))
-    names = [n for n in sorted(files) if n.lower().endswith(_IMAGE_SUFFIXES) and n[0] != "."]
-    names = [n for n in names if not (n.startswith(owners) and n.lower().endswith(".jpg"))]
-    if len(levels := [name for name in names if name.lower().endswith(".dcm")]) > 1:
-        from histoshift.io.slides import series_of
-
-        first = {series_of(folder / name): name for name in reversed(levels)}
-        names = [name for name in names if name not in levels or name in first.values()]
-    return names
+    if unclear := [" and ".join(f"'{case}'" for case in alike) for alike in spellings.values() if len(alike) > 1]:
+        raise InputError(
+            f"{origin} has cases that differ only in letter case or a final dot: {some(unclear)}. "
+            "Spell them alike if they are one patient, or else give them clearly different ids."
+        )
+    return ids
 
 
 def _checked_rows(table: pd.DataFrame, path: Path) -> pd.DataFrame:

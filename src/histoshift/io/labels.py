@@ -1,6 +1,5 @@
 """Class names as people type them."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,11 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from histoshift.errors import SettingError, some
 
 Renames = str | Mapping[str, str] | None
-
-_DISEASE = re.compile(
-    r"malign|cancer|tumou?r|(?<!str)oma|metasta|dysplas|disease|abnormal|positiv|_(aca|scc)$|^(pos|yes|true|1)$"
-)
-_HEALTH = re.compile(r"benign|(?<!ab)normal|healthy|negativ|control|^non|^not?\b|^not?_|free$|_n$|^(neg|false|0)$")
 
 
 def fold(name: str) -> str:
@@ -45,30 +39,3 @@ def find_class(name: str, classes: Sequence[str], option: str) -> str:
         if fold(candidate) == fold(name):
             return candidate
     raise SettingError(f"{option} names '{name}', which is not a class. The classes are: {some(classes, 20)}.")
-
-
-def healthy_classes(classes: Sequence[str]) -> list[str]:
-    """The classes that are named like the absence of disease."""
-    return [name for name in classes if _HEALTH.search(fold(name))]
-
-
-def disease_classes(classes: Sequence[str], positive: str | None) -> list[str]:
-    """The classes of which a little counts for the whole: the positive one, else all but the healthy, if any is."""
-    healthy = healthy_classes(classes)
-    return [positive] if positive else [name for name in classes if healthy and name not in healthy]
-
-
-def positive_class(classes: Sequence[str], chosen: str | None = None) -> str | None:
-    """The class to count as positive: the chosen one, else the one that its name shows to be the disease."""
-    if chosen is not None:
-        return find_class(chosen, classes, "--positive")
-    unwell = [name for name in classes if name not in healthy_classes(classes)]
-    for candidates in ([name for name in unwell if _DISEASE.search(fold(name))], unwell):
-        if len(candidates) == 1:
-            return candidates[0]
-    return None
-
-
-def scored_class(classes: Sequence[str], positive: str | None) -> str | None:
-    """The positive class for scoring alone, where the last of two will do. No prediction may rest on this guess."""
-    return positive or (classes[-1] if len(classes) == 2 else None)

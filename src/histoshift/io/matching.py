@@ -1,45 +1,116 @@
-"""Match the images that one table names to those of another."""
+"""Match the images that a sheet of labels names to those of a run."""
 
 import os
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from histoshift.io.inputs import locate
+from histoshift.errors import InputError, some
+from histoshift.executor import imap
+from histoshift.io.contents import HASH_LENGTH, hash_if_present
+from histoshift.io.files import real_path
+from histoshift.io.inputs import ImageSet
+from histoshift.io.paths import locate
+from histoshift.io.sheets import as_cell
+
+#: The column in which a table keeps the hash of each image.
+HASH_COLUMN = "content"
 
 
-def match_images(names: Sequence[str], root: Path, others: Sequence[str], other_root: Path) -> np.ndarray:
-    """For each of ``names``, its index in ``others``, or -1.
+@dataclass(frozen=True)
+class Named:
+    """Images by their ``names`` under ``root``. Each has its hash in ``hashes``, or ``""`` if that is not known."""
 
-    Images match by resolved path. Those left over match if one's name ends the other's path, in any letter case,
-    and neither has a second such partner. This finds images again after their folder has moved.
+    root: Path
+    names: list[str]
+    hashes: list[str]
+
+    @classmethod
+    def of(cls, images: ImageSet) -> Self:
+        """A sheet may say which pictures its labels were given to. Otherwise they are those now at its paths."""
+        names = images.column("image").tolist()
+        if images.hashes or not images.has_pixels:
+            return cls(images.root, names, file_hashes(images))
+        noted = [cell if len(cell) == HASH_LENGTH and cell.isalnum() else "" for cell in images.column(HASH_COLUMN)]
+        hashes = imap(lambda pair: pair[0] or hash_if_present(pair[1]), zip(noted, images.paths, strict=True))
+        return cls(images.root, names, list(hashes))
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        return [locate(self.root, name) for name in self.names]
+
+
+def file_hashes(images: ImageSet) -> list[str]:
+    """The hashes of a hashed set's files, as tables hold them. Another program's features do not tell them."""
+    if images.has_pixels or "digest" in images.tiles.extras:
+        return [digest[:HASH_LENGTH] for digest in images.hashes]
+    return [""] * len(images)
+
+
+def match_images(ours: Named, theirs: Named) -> np.ndarray:
+    """For each of ``ours``, its index in ``theirs``, or -1. Two different pictures never match.
+
+    Images match by resolved path; then if one's name ends the other's path and neither has a second such partner,
+    which finds them after their folder has moved; and last by content alone.
     """
-    ours, theirs = ([_resolved(base, name) for name in group] for base, group in ((root, names), (other_root, others)))
-    by_path = {path: index for index, path in enumerate(theirs)}
-    found = np.array([by_path.get(path, -1) for path in ours], dtype=int)
-    free = defaultdict(list)
-    for index in sorted(set(range(len(others))) - set(found.tolist())):
-        free[_tail(others[index]).rpartition("/")[2]].append(index)
-    pairs = []
+    by_path = {_resolved(path): index for index, path in enumerate(theirs.paths)}
+    found = np.array([by_path.get(_resolved(path), -1) for path in ours.paths], dtype=int)
+    matched = enumerate(found.tolist())
+    if replaced := [ours.names[row] for row, index in matched if index >= 0 and _differ(ours, row, theirs, index)]:
+        raise InputError(
+            f"{some(replaced, 3)} in {ours.root} changed between the run and the labelling, so the two are of "
+            "different pictures. Put the earlier files back, or start again with the new ones."
+        )
+
+    for row, index in _by_ending(ours, theirs, found):
+        found[row] = index
+
+    spare = defaultdict(list)
+    for index in _unmatched(theirs, found):
+        spare[theirs.hashes[index]].append(index)
     for row in np.flatnonzero(found < 0).tolist():
-        name, paths = _tail(names[row]), _tail(str(locate(root, names[row])))
-        for index in free.get(name.rpartition("/")[2], []):
-            if _tail(str(locate(other_root, others[index]))).endswith(name) or paths.endswith(_tail(others[index])):
-                pairs.append((row, index))
-    rows, indices = Counter(row for row, _ in pairs), Counter(index for _, index in pairs)
-    for row, index in pairs:
-        if rows[row] == 1 and indices[index] == 1:
-            found[row] = index
+        if ours.hashes[row] and spare[ours.hashes[row]]:
+            found[row] = spare[ours.hashes[row]].pop()
     return found
 
 
-def _resolved(root: Path, name: str) -> str:
-    return os.path.normcase(locate(root, name).resolve())
+def _by_ending(ours: Named, theirs: Named, found: np.ndarray) -> list[tuple[int, int]]:
+    by_file_name = defaultdict(list)
+    for index in _unmatched(theirs, found):
+        by_file_name[_tail(theirs.names[index]).rpartition("/")[2]].append(index)
+
+    pairs = []
+    for row in np.flatnonzero(found < 0).tolist():
+        name = _tail(ours.names[row])
+        path = _tail(str(ours.paths[row]))
+        for index in by_file_name.get(name.rpartition("/")[2], []):
+            ends = _tail(str(theirs.paths[index])).endswith(name) or path.endswith(_tail(theirs.names[index]))
+            if ends and not _differ(ours, row, theirs, index):
+                pairs.append((row, index))
+
+    rows = Counter(row for row, _ in pairs)
+    indices = Counter(index for _, index in pairs)
+    return [(row, index) for row, index in pairs if rows[row] == indices[index] == 1]
+
+
+def _differ(ours: Named, row: int, theirs: Named, index: int) -> bool:
+    return bool(ours.hashes[row] and theirs.hashes[index] and ours.hashes[row] != theirs.hashes[index])
+
+
+def _unmatched(theirs: Named, found: np.ndarray) -> Iterable[int]:
+    return sorted(set(range(len(theirs.names))) - set(found.tolist()))
+
+
+def _resolved(path: Path) -> str:
+    return os.path.normcase(real_path(path))
 
 
 def _tail(name: str) -> str:
-    parts = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
-    return "".join(f"/{part}" for part in parts if part not in ("", ".", ".."))
+    parts = unicodedata.normalize("NFC", as_cell(name)).casefold().replace("\\", "/").split("/")
+    return "".join(f"/{part.strip()}" for part in parts if part not in ("", ".", ".."))

@@ -15,9 +15,20 @@ from filelock import FileLock, Timeout
 
 from histoshift import __version__
 from histoshift.errors import RunError, some
-from histoshift.io.files import TEMPORARY, StrPath, file_hash, read_json, remove_leftovers, write_bytes, write_json
+from histoshift.io.files import (
+    TEMPORARY,
+    StrPath,
+    file_hash,
+    read_json,
+    real_path,
+    remove_leftovers,
+    write_bytes,
+    write_json,
+)
+from histoshift.io.format1 import stored_severity
+from histoshift.io.severity import Severity
 
-FORMAT = 1
+FORMAT = 2
 _WORK = ".histoshift-work"
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 _PARTS = {"command": str, "outputs": dict, "settings": dict, "versions": dict, "warnings": list}
@@ -52,6 +63,19 @@ def is_output(folder: Path) -> bool:
     return (folder / _WORK).is_dir() or _record(folder) is not None
 
 
+def by_products(folder: Path) -> set[str]:
+    """The files in an output folder that are results about images, and not images that someone may want read."""
+    record = _record(folder) or {}
+    return set() if record.get("command") in ("normalize", "demo") else set(record.get("outputs") or ())
+
+
+def recorded_severity(record: dict[str, Any]) -> Severity:
+    """How the classes of a run compare."""
+    if record["format"] == 1:
+        return stored_severity(record["classes"], record["positive"], record["settings"])
+    return Severity(record.get("ranks"), record["positive"])
+
+
 def read_run(folder: StrPath) -> dict[str, Any]:
     """The ``run.json`` of a finished run."""
     path = Path(folder).expanduser()
@@ -69,7 +93,7 @@ def read_run(folder: StrPath) -> dict[str, Any]:
 
 def inside(folder: Path, name: str) -> Path:
     """A file that a run names. A run from someone else must not be able to name one elsewhere."""
-    if not ((folder / name).resolve().is_relative_to(folder.resolve()) and (folder / name).is_file()):
+    if not (real_path(folder / name).is_relative_to(folder.resolve()) and (folder / name).is_file()):
         raise RunError(f"{folder} is damaged: {name} is missing, or lies outside it. Copy the whole run folder again.")
     return folder / name
 
@@ -93,6 +117,7 @@ def new_run(
     except Timeout as error:
         raise RunError(f"Another histoshift is writing to {folder}. Wait for it, or choose another --out.") from error
     try:
+        _check_not_finished(folder, overwrite)  # Another run may have ended since the first look.
         shutil.rmtree(run.stage, ignore_errors=True)
         remove_leftovers(folder / "run.json")
         run.stage.mkdir()
@@ -146,16 +171,20 @@ def _check_destination(folder: Path, inputs: Iterable[Path], overwrite: bool) ->
         raise RunError(f"{folder} is a file. Give --out a new or empty folder.")
     here = folder.resolve()
     for path in inputs:
-        if path.resolve().is_relative_to(here):
+        if real_path(path).is_relative_to(here):
             raise RunError(f"--out {folder} is or contains the input {path}. Choose a folder elsewhere.")
     record = _record(folder)
     if record is None and any(
         entry.name not in (_WORK, *_LITTER) and not entry.name.startswith(TEMPORARY) for entry in folder.iterdir()
     ):
         raise RunError(f"{folder} holds files that are not a histoshift run. Give --out a new or empty folder.")
-    if record is not None and record.get("complete") and not overwrite:
-        raise RunError(f"{folder} already holds a run. Choose another --out, or add --overwrite to replace it.")
+    _check_not_finished(folder, overwrite)
     _replaceable(folder)
+
+
+def _check_not_finished(folder: Path, overwrite: bool) -> None:
+    if (_record(folder) or {}).get("complete") and not overwrite:
+        raise RunError(f"{folder} already holds a run. Choose another --out, or add --overwrite to replace it.")
 
 
 def _replaceable(folder: Path) -> dict[str, str]:
@@ -167,7 +196,7 @@ def _replaceable(folder: Path) -> dict[str, str]:
     present = {
         name: file_hash(folder / name)
         for name, _ in written
-        if (folder / name).resolve().is_relative_to(here) and (folder / name).is_file()
+        if real_path(folder / name).is_relative_to(here) and (folder / name).is_file()
     }
     if changed := sorted(name for name, _ in set(present.items()) - set(written)):
         raise RunError(f"{some(changed)} in {folder} changed after the run. Move it away, or choose another --out.")

@@ -82,6 +82,11 @@ def plain_cell(cell: object) -> str:
     return text[1:] if text.startswith("'") and re.match(_FORMULA, text) else text
 
 
+def as_cell(text: str) -> str:
+    """What is left of a file's name once it has been written to a table and read again."""
+    return plain_cell(_as_text(text.encode("utf-8", "backslashreplace").decode()))
+
+
 def _check_bytes(size: int, path: Path) -> None:
     if size > MAX_BYTES:
         raise _too_large(path)

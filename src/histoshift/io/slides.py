@@ -117,15 +117,6 @@ def is_small(job: tuple) -> bool:
     return size is not None and max(size) <= _SMALL_SIDE
 
 
-def series_of(path: Path) -> str:
-    """An id that the files of one DICOM slide share."""
-    try:
-        with open_slide(path) as slide:
-            return slide.properties.get("openslide.quickhash-1", str(path))
-    except ImageError:
-        return str(path)
-
-
 def no_resolution() -> ImageError:
     return ImageError("the slide does not say its resolution; give microns a pixel by --mpp or an 'mpp' column")
 

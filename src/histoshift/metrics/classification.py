@@ -31,16 +31,58 @@ def classification_scores(
     scorer = _Scorer(truth, called, probabilities, positive)
     values = scorer(np.ones((1, len(truth))))
     blocks = [scorer(weights) for weights in resampled_weights(groups, seed)]
+    return {
+        name: _with_interval(np.concatenate([value, *(block[name] for block in blocks)]), groups[scorer.trials(name)])
+        for name, value in values.items()
+    }
+
+
+def class_scores(
+    truth: np.ndarray,
+    called: np.ndarray,
+    classes: list[str],
+    ranks: list[int] | None,
+    groups: np.ndarray,
+    seed: int = 0,
+) -> dict[str, Score]:
+    """With over two ``classes``, each one's recall; and if their ``ranks`` order them all, the weighted kappa."""
+    blocks = [np.ones((1, len(truth))), *resampled_weights(groups, seed)]
+    cells = truth * len(classes) + called
     scores: dict[str, Score] = {}
-    for name, (value,) in values.items():
-        if np.isnan(value):
-            scores[name] = {"value": None, "low": None, "high": None}
-            continue
-        low, high = percentiles(np.concatenate([block[name] for block in blocks]))
-        trials = groups[scorer.trials(name)]
-        floor, ceiling = wilson(value, len(np.unique(trials)) if high - low < 1e-12 else len(trials))
-        scores[name] = {"value": float(value), "low": min(low, floor), "high": max(high, ceiling)}
+
+    for code, name in enumerate(classes if len(classes) > 2 else []):
+        own = truth == code
+        with np.errstate(invalid="ignore"):
+            recalls = np.concatenate(
+                [block[:, own] @ (called[own] == code) / block[:, own].sum(axis=1) for block in blocks]
+            )
+        scores[f"recall_{name}"] = _with_interval(recalls, groups[own])
+
+    if ranks is not None and len(set(ranks)) == len(classes):
+        tables = (np.bincount(cells, weights, len(classes) ** 2) for block in blocks for weights in block)
+        kappas = [weighted_kappa(table.reshape(len(classes), -1), np.array(ranks)) for table in tables]
+        scores["weighted_kappa"] = _with_interval(np.array(kappas), groups)
     return scores
+
+
+def weighted_kappa(confusion: np.ndarray, ranks: np.ndarray) -> float:
+    """Cohen's kappa, in which an error costs the square of the steps between the two classes."""
+    costs = (ranks[:, None] - ranks) ** 2
+    by_chance = (costs * np.outer(confusion.sum(axis=1), confusion.sum(axis=0))).sum() / confusion.sum()
+    return 1 - (costs * confusion).sum() / by_chance if by_chance else np.nan
+
+
+def _with_interval(values: np.ndarray, groups: np.ndarray) -> Score:
+    """``values`` are a score and then its replicates. ``groups`` has one entry for each row that it rests on."""
+    value = float(values[0])
+    if np.isnan(value):
+        return {"value": None, "low": None, "high": None}
+
+    low, high = percentiles(values[1:])
+    if value >= 0:
+        floor, ceiling = wilson(value, len(np.unique(groups)) if high - low < 1e-12 else len(groups))
+        low, high = min(low, floor), max(high, ceiling)
+    return {"value": value, "low": low, "high": high}
 
 
 def auc_gain(
@@ -97,7 +139,7 @@ class _Scorer:
 
     def _separates(self, sick: np.ndarray) -> bool:
         ranks = self.ranks[self.positive]
-        return bool(ranks[sick].min() > ranks[~sick].max())
+        return bool(ranks[sick].min(initial=len(ranks)) > ranks[~sick].max(initial=-1))
 
 
 def _auc(ranks: np.ndarray, sick: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -14,9 +14,9 @@ from histoshift.deep.weights import Encoder, public_name
 from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap, run_jobs
 from histoshift.io.cache import Arrays, Cache
+from histoshift.io.contents import hash_images, replaced_since_hashing
 from histoshift.io.features import Features
-from histoshift.io.files import data_hash, file_hash
-from histoshift.io.images import unreadable
+from histoshift.io.files import data_hash
 from histoshift.io.inputs import ImageSet
 from histoshift.models.tiles import WHOLE, Tiling, load_tiles
 from histoshift.progress import track
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Raise this whenever the same file and encoder would give other arrays, so that old cache entries are passed over.
-_PIPELINE = 4
+_PIPELINE = 5
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,9 @@ class Embedder:
 
         def compute(rows: list[int]) -> Iterator[Arrays | ImageError]:
             results = run_jobs(partial(self._worker, tiling), [jobs[row] for row in rows], self.hardware.cluster)
-            yield from track(results, f"Embedding {images.origin.name}", len(rows)) if rows else ()
+            tracked = track(results, f"Embedding {images.origin.name}", len(rows)) if rows else ()
+            for result, row in zip(tracked, rows, strict=True):
+                yield replaced_since_hashing(images, row) or result
             log.info("%s: %d embedded, %d from the cache.", images.origin.name, len(rows), len(keys) - len(rows))
 
         found = dict(self.cache.through(keys, compute))
@@ -156,15 +158,6 @@ def _assembled(images: ImageSet, rows: list[Arrays | ImageError], encoder: str, 
     return replace(images, features=Features(values, owner, encoder, identity, arrays))
 
 
-def hash_images(images: ImageSet) -> ImageSet:
-    """The same set with the hash of each file. Files that cannot be opened move to ``skipped``."""
-    if images.hashes:
-        return images
-    results = list(track(imap(_hash_or_error, images.paths), f"Reading {images.origin.name}", len(images)))
-    failures = {row: str(result) for row, result in enumerate(results) if isinstance(result, ImageError)}
-    return replace(images, hashes=list(map(str, results))).skip(failures)
-
-
 def check_same_encoder(images: ImageSet, encoder: str, identity: str, width: int | None, other: str) -> None:
     """Refuse features that another encoder made. Names are compared only where an identity is unknown."""
     ours = images.tiles
@@ -179,10 +172,3 @@ def check_same_encoder(images: ImageSet, encoder: str, identity: str, width: int
             f"{images.origin} has features of the encoder '{ours.encoder}', but {other} uses '{encoder}'{detail}. "
             "Embed both with the same encoder."
         )
-
-
-def _hash_or_error(path: Path) -> str | ImageError:
-    try:
-        return file_hash(path)
-    except (OSError, ValueError) as error:
-        return unreadable(error)

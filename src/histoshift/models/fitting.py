@@ -11,6 +11,7 @@ from histoshift.catalog import METHODS
 from histoshift.deep.weights import Encoder
 from histoshift.errors import SettingError, unknown
 from histoshift.io.inputs import ImageSet
+from histoshift.io.severity import Severity
 from histoshift.methods import Adapter, RobustUDALSP, Unadapted
 from histoshift.methods.base import content_order
 from histoshift.methods.familiarity import MIN_REFERENCE
@@ -102,13 +103,13 @@ class SitePair:
         )
 
     def predictor(
-        self, method: str, classifier: Adapter, unadapted: Adapter | None, positive: str | None, encoder: Encoder | None
+        self, method: str, classifier: Adapter, unadapted: Adapter | None, severity: Severity, encoder: Encoder | None
     ) -> Predictor:
         """The whole predictor around a fitted classifier."""
         told = zip(image_digests(self.target)[self._told], self._given[self._told].tolist(), strict=True)
         known = {digest.tobytes().hex(): label for digest, label in sorted(told, key=lambda pair: pair[1])}
         made_by = self.source.tiles.encoder, self.source.tiles.identity, encoder
-        return Predictor(method, classifier, unadapted, self.screen, positive, *made_by, known, self.tiling)
+        return Predictor(method, classifier, unadapted, self.screen, severity, *made_by, known, self.tiling)
 
     @property
     def _usable(self) -> np.ndarray:

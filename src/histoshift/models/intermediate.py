@@ -147,8 +147,16 @@ def _patches(
         return made
 
     results = list(track(imap(of_image, rows), f"Cutting {images.origin.name}", len(rows)))
-    images = images.skip({row: str(own) for row, own in zip(rows, results, strict=True) if isinstance(own, ImageError)})
+    reasons = dict.fromkeys(set(range(len(images))) - set(rows), f"past the limit of {MOST_PATCHES:,} images a step")
+    reasons |= {
+        row: str(own or "it gives no patch")
+        for row, own in zip(rows, results, strict=True)
+        if not (isinstance(own, list) and own)
+    }
     table = pd.DataFrame([patch for own in results if not isinstance(own, ImageError) for patch in own])
     if table.empty:
+        images.skip({row: str(own) for row, own in zip(rows, results, strict=True) if isinstance(own, ImageError)})
         raise InputError(f"{images.origin} gives no patch of {SIDE} pixels within one class. Draw larger outlines.")
-    return ImageSet(images.origin, folder, table.drop_duplicates("image", ignore_index=True), lost=images.lost)
+    return ImageSet(
+        images.origin, folder, table.drop_duplicates("image", ignore_index=True), lost=images.skip(reasons).lost
+    )

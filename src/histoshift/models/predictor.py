@@ -14,7 +14,8 @@ from histoshift.io.cache import pack
 from histoshift.io.features import Features
 from histoshift.io.files import StrPath, read_json, write_bytes, write_json
 from histoshift.io.inputs import ImageSet
-from histoshift.io.labels import disease_classes
+from histoshift.io.runs import read_run, recorded_severity
+from histoshift.io.severity import Severity
 from histoshift.io.sheets import with_passed_columns
 from histoshift.methods.base import Adapter, group_means
 from histoshift.metrics.pooling import pool_tiles
@@ -26,7 +27,7 @@ from histoshift.models.tiles import WHOLE, Tiling
 #: An image is ``uncertain`` if its class has a lower probability than this.
 SURE = 0.9
 _ESTIMATORS = ("classifier", "unadapted")
-_PLAIN = ("method", "positive", "encoder_name", "identity", "known")
+_PLAIN = ("method", "encoder_name", "identity", "known")
 _DECIMALS = 6
 
 
@@ -42,7 +43,7 @@ class Predictor:
     classifier: Adapter
     unadapted: Adapter | None
     screen: Screen
-    positive: str | None
+    severity: Severity
     encoder_name: str
     identity: str
     encoder: Encoder | None = None
@@ -54,13 +55,13 @@ class Predictor:
         return self.classifier.classes_.tolist()
 
     @property
-    def diseased(self) -> np.ndarray:
-        return np.isin(self.classes, disease_classes(self.classes, self.positive))
+    def levels(self) -> np.ndarray:
+        return self.severity.levels(self.classes)
 
     def predict(self, images: ImageSet) -> pd.DataFrame:
         """The table of ``predictions.csv`` for an embedded set. Each row depends on its own image alone."""
         tiles, names = images.tiles, self.classifier.classes_
-        labels, adapted = classify(self.classifier, tiles, self.positive)
+        labels, adapted = classify(self.classifier, tiles, self.severity)
         told = [self.known.get(digest.tobytes().hex()) for digest in image_digests(images)]
         given = np.array([label or "" for label in told])
         labels, adapted = (
@@ -73,14 +74,16 @@ class Predictor:
         table[[f"p_{name}" for name in names]] = adapted.round(_DECIMALS)
         table["flag"] = np.select([unfamiliar, unsure], ["unfamiliar", "uncertain"], "")
         table["reason"] = np.select(list(reasons.T), REASONS, "")
-        table["unadapted"] = classify(self.unadapted, tiles, self.positive)[0] if self.unadapted else ""
+        table["unadapted"] = classify(self.unadapted, tiles, self.severity)[0] if self.unadapted else ""
         table["known"] = ["" if label is None else "yes" if label else "copy" for label in told]
         return with_passed_columns(table, images.table)
 
     def save(self, run: Path) -> None:
         """Write ``run/model``."""
         folder = run / "model"
-        description = {name: getattr(self, name) for name in _PLAIN} | {"tiling": asdict(self.tiling)}
+        description = (
+            {name: getattr(self, name) for name in _PLAIN} | asdict(self.severity) | {"tiling": asdict(self.tiling)}
+        )
         for role in filter(vars(self).get, _ESTIMATORS):
             estimator = getattr(self, role)
             plain, arrays = estimator.get_state()
@@ -99,6 +102,7 @@ class Predictor:
             kinds = {name: getattr(methods, name) for name in methods.__all__}
             parts: dict = {name: description[name] for name in _PLAIN} | {
                 "unadapted": None,
+                "severity": recorded_severity(read_run(run)),
                 "tiling": Tiling(**description["tiling"]),
             }
             for role in filter(description.get, _ESTIMATORS):
@@ -106,12 +110,12 @@ class Predictor:
             return cls(**parts, screen=Screen.from_arrays(_arrays(folder, "screen")), encoder=load_encoder(folder))
 
 
-def classify(classifier: Adapter, tiles: Features, positive: str | None) -> tuple[np.ndarray, np.ndarray]:
+def classify(classifier: Adapter, tiles: Features, severity: Severity) -> tuple[np.ndarray, np.ndarray]:
     """Each image's label and probabilities."""
     probabilities, classes = classifier.predict_proba(tiles.values), classifier.classes_.tolist()
     if len(tiles.first) < len(probabilities):
-        diseased = np.isin(classes, disease_classes(classes, positive))
-        probabilities = np.array([pool_tiles(probabilities[rows], diseased) for rows in tiles.by_image()])
+        levels = severity.levels(classes)
+        probabilities = np.array([pool_tiles(probabilities[rows], levels) for rows in tiles.by_image()])
     return classifier.decide(probabilities), probabilities
 
 

@@ -74,7 +74,12 @@ def build_app(results: Results, pictures: Pictures, labelling: Labelling | None,
         return getattr(labelling, name)
 
     def row_of(space: str, number: int) -> int:
-        return range(len(results.table))[number] if space == "image" else queue(space).rows[number]
+        if space == "image":
+            results.shown_path(number)
+            return number
+        row = queue(space).rows[number]
+        results.checked_path(row)
+        return row
 
     def thumbnail(request: Request, space: str, number: int) -> Response:
         if space == "source" and results.sources is not None:
@@ -156,7 +161,7 @@ def _jpeg(content: bytes) -> Response:
 def _keep_correction(results: Results, row: int, content: bytes) -> Path:
     """Check an uploaded file against its image, then save it under a new name."""
     geojson = inside(results.folder, results.table["geojson"].iloc[row])
-    with tempfile.TemporaryDirectory() as folder, open_slide(results.path(row)) as slide:
+    with tempfile.TemporaryDirectory() as folder, open_slide(results.checked_path(row)) as slide:
         write_bytes(Path(folder) / geojson.name, content)
         read_outlines(Path(folder) / geojson.name, slide)
     return add_correction(results.folder, results.table["geojson"].iloc[row], content)

@@ -12,7 +12,8 @@ from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap
 from histoshift.io.files import StrPath, write_bytes
 from histoshift.io.inputs import locate, read_images
-from histoshift.io.runs import new_run
+from histoshift.io.matching import HASH_COLUMN
+from histoshift.io.runs import new_run, recorded_severity
 from histoshift.io.sheets import read_sheet, write_table
 from histoshift.viewer.pictures import Pictures
 from histoshift.viewer.results import Results
@@ -45,6 +46,7 @@ class Queue:
         with self._lock:
             if position != self.state()["position"]:
                 raise Conflict
+            self.results.checked_path(self.rows[position])
             self._write(
                 self._read() | {self.names[position]: CANNOT_TELL if code is None else self.results.classes[code]}
             )
@@ -85,7 +87,13 @@ class KnownQueue(Queue):
             (path, label * (label != CANNOT_TELL), name)
             for (path, name), label in zip(cells, answers.values(), strict=True)
         ]
-        self._save(pd.DataFrame(rows, columns=["image", "label", "name"]))
+        table = pd.DataFrame(rows, columns=["image", "label", "name"])
+        # A label belongs to the picture that was shown, whatever later lies at its path.
+        noted = read_sheet(self.file) if self.file.exists() else table
+        hashes = self.results.hashes | dict(
+            filter(all, noted.reindex(columns=["name", HASH_COLUMN], fill_value="").to_numpy().tolist())
+        )
+        self._save(table.assign(**{HASH_COLUMN: [hashes.get(name, "") for name in table["name"]]}))
 
     def _rows(self) -> list[list[str]]:
         """A row that a person has typed has no ``name``."""
@@ -106,7 +114,7 @@ class AuditQueue(Queue):
         if state["position"] is not None or not self._seal.exists():
             return state
         codes = self.audit.answers(read_images(self.file), results.classes, {})
-        scores = score_audit(self.audit, codes, results.record, results.record["positive"])
+        scores = score_audit(self.audit, codes, results.record, recorded_severity(results.record))
         shown = {"heading": scores.heading, "rows": scores.rows, "notes": scores.notes}
         return state | {"scores": shown | {"reported": publish(scores, results.folder)}}
 
@@ -164,7 +172,7 @@ class Labelling:
 
         def picture(row: int) -> bytes:
             try:
-                return pictures.thumbnail(results.path(row), side=_SHEET_SIDE)
+                return pictures.thumbnail(results.checked_path(row), side=_SHEET_SIDE)
             except ImageError as error:
                 raise InputError(f"{results.path(row)}: {error}. If the images have moved, give --images.") from error
 

@@ -10,8 +10,7 @@ import shapely
 
 from histoshift.io.annotations import read_outlines
 from histoshift.io.images import encode_image
-from histoshift.io.labels import disease_classes
-from histoshift.io.runs import inside
+from histoshift.io.runs import inside, recorded_severity
 from histoshift.io.shapes import Outline
 from histoshift.io.slides import Slide, open_slide
 from histoshift.metrics.pooling import tile_heat
@@ -70,8 +69,8 @@ class Pictures:
 
     def _heat(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         tiles, classes = self._results.tiles[row], self._results.classes
-        diseased = np.isin(classes, disease_classes(classes, self._results.record["positive"]))
-        return tiles[:, :4], tile_heat(tiles[:, 4:], diseased)
+        levels = recorded_severity(self._results.record).levels(classes)
+        return tiles[:, :4], tile_heat(tiles[:, 4:], levels)
 
     def _draw(
         self, pixels: np.ndarray, slide: Slide, row: int, layer: str, corner: tuple[int, int], step: float

@@ -1,18 +1,22 @@
 """A finished run, as rows to filter and images to open."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from histoshift.errors import InputError
+from histoshift.io.contents import hash_if_present, stamp
 from histoshift.io.corrections import latest_corrections
 from histoshift.io.inputs import locate
 from histoshift.io.runs import inside, read_run
 from histoshift.io.sheets import plain_cell, read_sheet
+from histoshift.io.suffixes import PICTURE_SUFFIXES
 from histoshift.workflows.evaluate import image_groups, read_predictions
 from histoshift.workflows.trends import staged
+from histoshift.workflows.truth import recorded_hashes
 
 PAGE = 60
 _DRAWN_BYTES = 80_000_000
@@ -41,6 +45,25 @@ class Results:
 
     def path(self, row: int) -> Path:
         return locate(self.root, self.table["image"].iloc[row])
+
+    def checked_path(self, row: int) -> Path:
+        """The image's file, for someone to label. It is an error if that now holds another picture."""
+        path = self.path(row)
+        expected = self.hashes.get(self.table["image"].iloc[row])
+        if expected and _hash_at(path, stamp(path)) not in ("", expected):
+            raise InputError(
+                f"{path} is not the picture that the run saw. Put the earlier file back, or run on the new one."
+            )
+        return path
+
+    def shown_path(self, row: int) -> Path:
+        """The image's file, to show beside its result. Slides take too long to check for a gallery."""
+        path = self.path(row)
+        return self.checked_path(row) if path.suffix.lower() in PICTURE_SUFFIXES else path
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        return recorded_hashes(self.folder)
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -151,3 +174,9 @@ class Results:
             "count" if self.record["command"] == "nuclei" else "objects",
         )
         return {"row": row} | {name: self.table[name].iloc[row] for name in names if name in self.table}
+
+
+@lru_cache(maxsize=4096)
+def _hash_at(path: Path, state: str) -> str:
+    """``state`` only keeps the remembered hash fresh."""
+    return hash_if_present(path)

@@ -9,11 +9,12 @@ from histoshift.catalog import DEFAULT_METHOD, METHODS, PAPER_ENCODER, is_paper,
 from histoshift.errors import InputError, SettingError, some
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, class_counts, read_labelled
-from histoshift.io.labels import Renames, find_class, parse_renames, positive_class
-from histoshift.io.matching import match_images
+from histoshift.io.labels import Renames, find_class, parse_renames
+from histoshift.io.matching import Named, match_images
 from histoshift.io.runs import new_run
+from histoshift.io.severity import ClassOrder, Severity
 from histoshift.methods import Adapter, RobustUDALSP, Unadapted
-from histoshift.models.embedding import Hardware
+from histoshift.models.embedding import Hardware, hash_images
 from histoshift.models.fitting import Parameters, SitePair, make_estimator
 from histoshift.models.predictor import classify
 from histoshift.models.scaling import tiling_of
@@ -29,7 +30,7 @@ from histoshift.workflows.common import (
     seen_by,
 )
 from histoshift.workflows.predictions import record_training, write_duplicates, write_predictions
-from histoshift.workflows.sites import read_sites, without_test_rows
+from histoshift.workflows.sites import read_sites, require_classes, without_test_rows
 from histoshift.workflows.stages import Stages
 from histoshift.workflows.tile_outputs import sample_tiles
 from histoshift.workflows.truth import class_codes
@@ -54,6 +55,7 @@ def adapt(
     epochs: int | None = None,
     classes: Renames = None,
     positive: str | None = None,
+    order: ClassOrder = None,
     prevalence: Prevalence = None,
     sensitivity: float | None = None,
     known: StrPath | None = None,
@@ -80,7 +82,9 @@ def adapt(
     labelled, unlabelled = read_sites(source, target, classes)
     classifier.check_size(len(without_test_rows(labelled)) + len(without_test_rows(unlabelled)))
     names = list(class_counts(without_test_rows(labelled)))
-    positive = positive_class(names, positive)
+    severity = Severity.of(names, positive, order)
+    severity.require_order(names, unlabelled.column("case"))
+    positive = severity.positive
     if isinstance(classifier, RobustUDALSP):
         if positive is None and sensitivity is not None:
             raise SettingError(f"--sensitivity needs a class. Give --positive one of: {some(names, 20)}.")
@@ -90,6 +94,8 @@ def adapt(
         classifier.check_settings(names)
     elif (prevalence, sensitivity, known) != (None, None, None):
         raise SettingError(f"--prevalence, --sensitivity and --known need --method robust, not {method}.")
+    if known is not None:
+        unlabelled = hash_images(unlabelled)
     given = _known_labels(known, unlabelled, names, parse_renames(classes)) if known is not None else {}
     inputs = input_paths(labelled, unlabelled, also=[known, encoder, reference])
     with new_run(out, "adapt", settings, inputs, overwrite=overwrite) as run:
@@ -109,6 +115,7 @@ def adapt(
         )
         stage = stages.deep(method) if deep else stages.finetuned() if paper else stages.frozen()
         pair, head = stage.pair, stage.trained.head if stage.trained else None
+        require_classes(pair.source, names)
         pair.given = np.array([given.get(name, "") for name in pair.target.table["image"]])
         run.record |= {"source_counts": class_counts(pair.source), "renames": parse_renames(classes)}
         record_inputs(run, source=pair.source, target=pair.target)
@@ -118,12 +125,12 @@ def adapt(
         log.info("Fitting %s.", method)
         fitted = head if head and (deep or method == "none") else pair.fit(classifier)
         predictor = pair.predictor(
-            method, fitted, None if deep else head or pair.fit(Unadapted()), positive, stage.encoder
+            method, fitted, None if deep else head or pair.fit(Unadapted()), severity, stage.encoder
         )
         predictor.save(run.stage)
         before = stages.frozen(PAPER_ENCODER, whole=True).pair if deep else pair
         unadapted, table = predictor.unadapted or before.fit(Unadapted()), predictor.predict(pair.target)
-        table["unadapted"] = classify(unadapted, before.target.tiles, positive)[0]
+        table["unadapted"] = classify(unadapted, before.target.tiles, severity)[0]
         figures: dict = {"site_map": _site_map(before, unadapted, pair, fitted)}
         figures |= record_training(run, stage.trained, stage.split) if stage.trained else {}
         run.record |= {"source_test_accuracy": stage.test_accuracy()} if stage.split else {}
@@ -167,7 +174,7 @@ def _known_labels(known: StrPath, target: ImageSet, classes: list[str], renames:
     """The supplied labels, by the target's names for the images."""
     labelled = read_labelled(known)
     labels, names = np.array(classes)[class_codes(labelled, classes, renames)], labelled.column("image")
-    found = match_images(names.tolist(), labelled.root, target.column("image").tolist(), target.root)
+    found = match_images(Named.of(labelled), Named.of(target))
     if (found < 0).any():
         raise InputError(f"{known} names images that are not in the target: {some(names[found < 0])}. Correct them.")
     if (held := (target.column("split")[found] == "test") | (labelled.column("split") == "test")).any():

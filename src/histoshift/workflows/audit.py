@@ -12,8 +12,9 @@ import pandas as pd
 from histoshift.errors import InputError, RunError, SettingError, counted, some
 from histoshift.io.files import data_hash, read_json, write_json
 from histoshift.io.inputs import ImageSet
-from histoshift.io.labels import fold, scored_class
+from histoshift.io.labels import fold
 from histoshift.io.runs import read_run
+from histoshift.io.severity import Severity
 from histoshift.metrics.audit import draw_sample, labels_to_bound_sensitivity, stratified_counts, weighted_scores
 from histoshift.metrics.classification import Score, confusion_matrix
 from histoshift.workflows.truth import class_codes
@@ -151,11 +152,11 @@ class AuditResult:
 
 
 def score_audit(
-    audit: Audit, codes: np.ndarray, record: dict[str, Any], positive: str | None, seed: int = 0
+    audit: Audit, codes: np.ndarray, record: dict[str, Any], severity: Severity, seed: int = 0
 ) -> AuditResult:
     """``codes`` are as ``Audit.answers`` gives them, and ``record`` is the run's ``run.json``."""
     classes, told = record["classes"], codes >= 0
-    positive = scored_class(classes, positive)
+    positive = severity.scored_class(classes)
     # Each stratum shrinks to the share of it that can be told.
     sure, unsure = (np.bincount(audit.strata, own, len(classes)) for own in (told, codes == -1))
     sizes = np.round(np.multiply(audit.sizes, 1 - unsure / np.maximum(sure + unsure, 1))).astype(int)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,10 +15,13 @@ from histoshift.errors import counted, some
 from histoshift.io.corrections import claim_names
 from histoshift.io.files import StrPath, data_hash, file_hash, read_json
 from histoshift.io.inputs import ImageSet
+from histoshift.io.matching import HASH_COLUMN, file_hashes
 from histoshift.io.runs import Run, is_output, read_run
-from histoshift.io.sheets import write_table
+from histoshift.io.sheets import as_cell, write_table
 
 SEEN = "seen.json"
+HASHES = "hashes.csv"
+_LONGEST_NAME = 200
 _SHORT_HASH = 16
 
 
@@ -55,7 +59,7 @@ def input_paths(*sets: ImageSet, also: Iterable[StrPath | None] = ()) -> list[Pa
 
 
 def record_inputs(run: Run, **sets: ImageSet) -> None:
-    """Note each input's place and hash in ``run.json``, and write ``skipped.csv``."""
+    """Note each input's place and hash in ``run.json``, and write ``skipped.csv`` and the target's ``hashes.csv``."""
     run.record["inputs"] = {
         role: {
             "path": str(images.origin.resolve()),
@@ -66,6 +70,9 @@ def record_inputs(run: Run, **sets: ImageSet) -> None:
         }
         for role, images in sets.items()
     }
+    if target := sets.get("target"):
+        write_table(run.stage / HASHES, target.table[["image"]].assign(**{HASH_COLUMN: file_hashes(target)}))
+
     rows = [(name, reason, role) for role, images in sets.items() for name, reason in images.skipped]
     write_table(run.stage / "skipped.csv", pd.DataFrame(rows, columns=["image", "reason", "input"]))
     if rows:
@@ -105,7 +112,7 @@ def check_unseen(run: Run, learnt_from: Iterable[str], images: ImageSet) -> None
 
 def calls_hash(table: pd.DataFrame) -> str:
     """Stands for the class of each image in a table of predictions, however a spreadsheet sorts or saves it."""
-    return data_hash(sorted(zip(table["image"].tolist(), table["label"].tolist(), strict=True)))
+    return data_hash(sorted(zip(map(as_cell, table["image"]), table["label"].tolist(), strict=True)))
 
 
 def content_hash(images: ImageSet) -> str:
@@ -134,9 +141,15 @@ def output_names(images: ImageSet) -> list[str]:
         while not folder.is_relative_to(base) and base != base.parent:
             base = base.parent
     relative = [path.relative_to(base if path.is_relative_to(base) else path.anchor) for path in paths]
-    names = [path.with_suffix("").as_posix() for path in relative]
+    names = [_portable(path.with_suffix("")) for path in relative]
     uses = Counter(map(str.casefold, names))
-    return [name if uses[name.casefold()] == 1 else f"{relative[i].as_posix()}.{i}" for i, name in enumerate(names)]
+    return [name if uses[name.casefold()] == 1 else f"{_portable(relative[i])}.{i}" for i, name in enumerate(names)]
+
+
+def _portable(path: Path) -> str:
+    """A path that a table can hold exactly, and whose parts leave room for an ending."""
+    parts = (re.sub(r"[\\\x00-\x1f\ud800-\udfff]", "_", part).strip() or "_" for part in path.parts)
+    return "/".join(part.encode()[:_LONGEST_NAME].decode(errors="ignore") for part in parts)
 
 
 def outline_files(run: Run, images: ImageSet, stems: list[str]) -> list[str]:

@@ -11,10 +11,11 @@ from histoshift.catalog import METHODS, PAPER_ENCODER, STAINS, is_paper, method_
 from histoshift.errors import HistoshiftError, SettingError, some, unknown
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import class_counts
-from histoshift.io.labels import Renames, parse_renames, positive_class, scored_class
+from histoshift.io.labels import Renames, parse_renames
 from histoshift.io.runs import Run, new_run
+from histoshift.io.severity import ClassOrder, Severity
 from histoshift.io.sheets import write_table
-from histoshift.models.embedding import Hardware
+from histoshift.models.embedding import Hardware, hash_images
 from histoshift.report.comparison import write_comparison_report
 from histoshift.workflows.common import (
     Result,
@@ -26,7 +27,7 @@ from histoshift.workflows.common import (
     seen_by,
 )
 from histoshift.workflows.predictions import write_duplicates
-from histoshift.workflows.sites import read_sites
+from histoshift.workflows.sites import read_sites, require_classes, without_test_rows
 from histoshift.workflows.stages import Stage, Stages
 from histoshift.workflows.trials import Trial, fit_on_features, train_end_to_end
 from histoshift.workflows.truth import Truth
@@ -62,6 +63,7 @@ def compare(
     epochs: int | None = None,
     classes: Renames = None,
     positive: str | None = None,
+    order: ClassOrder = None,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
@@ -79,12 +81,12 @@ def compare(
     if repeats < 1:
         raise SettingError("Give --repeats of at least 1.")
     labelled, unlabelled = read_sites(source, target, classes)
-    names = list(class_counts(labelled))
-    positive = positive_class(names, positive)
+    names = list(class_counts(without_test_rows(labelled)))
+    severity = Severity.of(names, positive, order)
+    if truth is not None:
+        unlabelled = hash_images(unlabelled)
     answers = (
-        None
-        if truth is None
-        else Truth(truth, unlabelled, names, parse_renames(classes), scored_class(names, positive))
+        None if truth is None else Truth(truth, unlabelled, names, parse_renames(classes), severity.scored_class(names))
     )
     inputs = input_paths(labelled, unlabelled, also=[truth, encoder, reference])
     with new_run(out, "compare", settings, inputs, overwrite=overwrite) as run:
@@ -118,16 +120,17 @@ def compare(
                 log.info("Running %s.", name)
                 deep = METHODS[name].deep
                 trials.append(
-                    train_end_to_end(stages, name, repeats) if deep else fit_on_features(stage, name, kind, positive)
+                    train_end_to_end(stages, name, repeats) if deep else fit_on_features(stage, name, kind, severity)
                 )
             if sweep or paper:
                 log.info("Sweeping UDALSP's parameters.")
                 steps = [{}, *({name: value} for name, values in SWEEPS.items() for value in values)]
-                swept += [fit_on_features(stage, "udalsp", kind, positive, params) for params in steps]
+                swept += [fit_on_features(stage, "udalsp", kind, severity, params) for params in steps]
         if not any(trial.calls for trial in trials):
             raise HistoshiftError(f"Every method failed. {trials[0].method}: {trials[0].message}")
+        require_classes(stage.pair.source, names)
         check_unseen(run, seen_by(encoder), stage.pair.target)
-        run.record |= {"classes": names, "positive": scored_class(names, positive)}
+        run.record |= {"classes": names, "positive": severity.scored_class(names)}
         return _write(run, trials, swept, shared, answers)
 
 

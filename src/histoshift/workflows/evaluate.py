@@ -10,15 +10,16 @@ import pandas as pd
 from histoshift.errors import InputError, RunError, counted, some
 from histoshift.io.files import StrPath, file_hash
 from histoshift.io.inputs import labelled_rows, read_images
-from histoshift.io.labels import Renames, parse_renames, positive_class, scored_class
-from histoshift.io.runs import inside, read_run
+from histoshift.io.labels import Renames, parse_renames
+from histoshift.io.runs import inside, read_run, recorded_severity
+from histoshift.io.severity import ClassOrder
 from histoshift.io.sheets import read_sheet
 from histoshift.metrics.calibration import brier_score, calibration_error
-from histoshift.metrics.classification import Score, classification_scores, confusion_matrix
+from histoshift.metrics.classification import Score, class_scores, classification_scores, confusion_matrix
 from histoshift.metrics.groups import group_codes, independent_groups
 from histoshift.workflows.audit import Audit, AuditResult, publish, score_audit
 from histoshift.workflows.common import calls_hash
-from histoshift.workflows.truth import class_codes, match_truth
+from histoshift.workflows.truth import class_codes, match_truth, run_images
 
 if TYPE_CHECKING:
     from histoshift.workflows.evaluate_outlines import OutlineEvaluation
@@ -56,9 +57,9 @@ class Evaluation:
             f"{'':18}{'value':>7}   95% interval, by {self.resampled_by}",
         ]
         for name, score in self.metrics.items():
-            form = ".3f" if name == "auc" else ".1%"
+            form = ".3f" if name in ("auc", "weighted_kappa") else ".1%"
             value, low, high = ("n/a" if number is None else format(number, form) for number in score.values())
-            title = "AUC" if name == "auc" else name.replace("_", " ")
+            title = "AUC" if name == "auc" else name.replace("_", " ", 1)
             lines.append(f"{title:18}{value:>7}" + (f"   {low} to {high}" if value != "n/a" else ""))
         rows, columns = ([f"{word} {name}" for name in self.classes] for word in ("truly", "called"))
         lines += ["", pd.DataFrame(self.confusion, index=rows, columns=columns).to_string(), ""]
@@ -72,7 +73,13 @@ class Evaluation:
 
 
 def evaluate(
-    run: StrPath, truth: StrPath, *, positive: str | None = None, classes: Renames = None, seed: int = 0
+    run: StrPath,
+    truth: StrPath,
+    *,
+    positive: str | None = None,
+    order: ClassOrder = None,
+    classes: Renames = None,
+    seed: int = 0,
 ) -> "Evaluation | AuditResult | OutlineEvaluation":
     """Score ``run`` against ``truth``, labels, an audit's sheet or, for a segmentation, a study.
 
@@ -86,14 +93,15 @@ def evaluate(
     if "predictions.csv" not in record.get("outputs", {}):
         raise RunError(f"{run} was written by '{record['command']}' and has no predictions. Apply its model first.")
     names: list[str] = record["classes"]
-    chosen = scored_class(names, record["positive"] if positive is None else positive_class(names, positive))
+    severity = recorded_severity(record).changed(names, positive, order)
+    chosen = severity.scored_class(names)
     folder = Path(run).expanduser()
     sheet = read_images(truth)
     if audit := Audit.behind(sheet, folder):
         answers = audit.answers(sheet, names, record.get("renames", {}) | parse_renames(classes))
         if (answers == -2).all():
             raise InputError(f"{truth} has no answers. Fill in its 'label' column with: {some(names, 30)}.")
-        result = score_audit(audit, answers, record, chosen, seed)
+        result = score_audit(audit, answers, record, severity, seed)
         return (
             result
             if publish(result, folder)
@@ -102,7 +110,7 @@ def evaluate(
     table, probabilities = read_predictions(folder, names)
     labelled = labelled_rows(sheet, classes)
     codes = class_codes(labelled, names, record.get("renames", {}))
-    found, notes = match_truth(table["image"].tolist(), Path(record["inputs"]["target"]["root"]), labelled)
+    found, notes = match_truth(run_images(folder, table["image"].tolist()), labelled)
     given = (table["known"] != "").to_numpy() & (found >= 0)
     if given.any():
         notes.append(
@@ -121,7 +129,8 @@ def evaluate(
         positive=chosen,
         classes=names,
         confusion=confusion_matrix(codes, called, len(names)).tolist(),
-        metrics=classification_scores(codes, called, probabilities, index, groups, seed),
+        metrics=classification_scores(codes, called, probabilities, index, groups, seed)
+        | class_scores(codes, called, names, severity.ranks, groups, seed),
         unadapted_accuracy=float(np.mean(table["unadapted"].to_numpy(dtype=str) == np.array(names)[codes]))
         if any(table["unadapted"])
         else None,

@@ -23,7 +23,7 @@ from histoshift.metrics.segmentation import overlap_counts, segmentation_scores
 from histoshift.report.page import add_to_report
 from histoshift.report.stages import dice_by_stage
 from histoshift.workflows.trends import staged
-from histoshift.workflows.truth import match_truth
+from histoshift.workflows.truth import match_truth, run_images
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def evaluate_outlines(
     study = study.skip(
         {int(row): "no mask" for row in np.flatnonzero(study.column("mask") == "") if any(study.column("mask"))}
     )
-    found, notes = match_truth(table["image"].tolist(), root, study)
+    found, notes = match_truth(run_images(folder, table["image"].tolist()), study)
     if record["command"] == "segment adapt" and (learnt := (table["outlined"] != "").to_numpy() & (found >= 0)).any():
         if (found[~learnt] < 0).all():
             raise InputError(f"The model learnt from every mask in {truth}. Score on other images.")

@@ -17,8 +17,9 @@ from histoshift.deep.weights import from_file
 from histoshift.errors import InputError, SettingError, counted
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, class_counts, read_labelled, with_cases, with_test_rows
-from histoshift.io.labels import Renames, parse_renames, positive_class, scored_class
-from histoshift.io.runs import Run, new_run
+from histoshift.io.labels import Renames, parse_renames
+from histoshift.io.runs import Run, new_run, recorded_severity
+from histoshift.io.severity import ClassOrder, Severity
 from histoshift.metrics.classification import auc_gain, classification_scores, confusion_matrix
 from histoshift.metrics.groups import independent_groups
 from histoshift.models.embedding import Embedder, Hardware, survey_images
@@ -43,6 +44,7 @@ from histoshift.workflows.common import (
     short_hashes,
 )
 from histoshift.workflows.predictions import record_model, record_training, write_calls, write_duplicates
+from histoshift.workflows.sites import require_classes
 from histoshift.workflows.stepwise import prepare, read_chain, train_steps
 
 log = logging.getLogger(__name__)
@@ -72,6 +74,7 @@ def finetune(
     reference: StrPath | None = None,
     classes: Renames = None,
     positive: str | None = None,
+    order: ClassOrder = None,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
@@ -92,10 +95,9 @@ def finetune(
     if baseline and not chain:
         raise SettingError("--baseline compares one stage with several. Add --via or --via-nuclei.")
     log.info("Classes: %s.", listed(class_counts(images)))
-    positive, name = (
-        positive_class(list(class_counts(images)), positive),
-        arch or (PAPER_ENCODER if paper else DEFAULT_ARCHITECTURE),
-    )
+    names = list(class_counts(images))
+    severity = Severity.of(names, positive, order)
+    name = arch or (PAPER_ENCODER if paper else DEFAULT_ARCHITECTURE)
     inputs = input_paths(images, *(step.images for step in chain), also=[arch, weights, reference, test])
     with new_run(out, "finetune", settings, inputs, overwrite=overwrite) as run:
         if weights is None:
@@ -104,6 +106,7 @@ def finetune(
             converted = as_safetensors(Path(weights).expanduser(), run.scratch / "start.safetensors")
             start = stained(from_file(str(name), converted), stain, reference)
         images, copies = split_images(survey_images(images), seed)
+        require_classes(images, names)
         groups, seen = independent_groups(images.column("case"), copies), seen_by(arch)
         images = _unseen(images, groups, seen)
         held_out = images.subset(np.isin(images.column("split"), ("val", "test")))
@@ -128,7 +131,7 @@ def finetune(
         )
         write_duplicates(run, [copies], target=images)
         figures: dict[str, Any] = record_training(run, trained, images)
-        predictor, tested = _predictor(trained, images, groups, positive, hardware)
+        predictor, tested = _predictor(trained, images, groups, severity, hardware)
         predictor.save(run.stage)
         record_model(run, predictor)
         run.record |= {"renames": parse_renames(classes), "steps": [step.record for step in steps]}
@@ -153,14 +156,14 @@ def _unseen(images: ImageSet, groups: np.ndarray, seen: list[str]) -> ImageSet:
 
 
 def _predictor(
-    trained: Trained, images: ImageSet, groups: np.ndarray, positive: str | None, hardware: Hardware
+    trained: Trained, images: ImageSet, groups: np.ndarray, severity: Severity, hardware: Hardware
 ) -> tuple[Predictor, ImageSet]:
     """The whole model, and the embedded test images."""
     images, held = Embedder(trained.encoder, hardware).embed(images, WHOLE), images.column("split") == "test"
     seen = images.subset(~held).tiles
     screen = Screen.fit(seen, seen, groups[~held][seen.owner])
     return Predictor(
-        "finetune", trained.head, None, screen, positive, seen.encoder, seen.identity, trained.encoder
+        "finetune", trained.head, None, screen, severity, seen.encoder, seen.identity, trained.encoder
     ), images.subset(held)
 
 
@@ -169,7 +172,7 @@ def _score(
 ) -> dict[str, str]:
     """Record the test scores of the model and of any baseline. Return their pictures."""
     names, groups = run.record["classes"], np.unique(groups, return_inverse=True)[1]
-    scored = run.record["positive"] = scored_class(names, run.record["positive"])
+    scored = run.record["scored_class"] = recorded_severity(run.record).scored_class(names)
     truth, index = np.searchsorted(names, test.column("label")), names.index(scored) if scored else None
     chances = {
         title: one.head.predict_proba(

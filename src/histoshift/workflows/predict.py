@@ -5,6 +5,7 @@ from pathlib import Path
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import read_unlabelled
 from histoshift.io.runs import new_run, read_run
+from histoshift.io.severity import ClassOrder
 from histoshift.models.duplicates import copy_groups
 from histoshift.models.embedding import Embedder, Hardware, check_same_encoder
 from histoshift.models.predictor import Predictor
@@ -21,6 +22,8 @@ def predict(
     *,
     encoder: StrPath | None = None,
     mpp: float | None = None,
+    positive: str | None = None,
+    order: ClassOrder = None,
     device: str = "auto",
     precision: str = "auto",
     cache: bool = True,
@@ -33,6 +36,8 @@ def predict(
     """
     settings = plain_settings(locals())
     predictor, new = Predictor.load(run), read_unlabelled(images)
+    predictor.severity = predictor.severity.changed(predictor.classes, positive, order)
+    predictor.severity.require_order(predictor.classes, new.column("case"))
     with new_run(out, "predict", settings, input_paths(new, also=[run, encoder]), overwrite=overwrite) as output:
         if new.features is None:
             weights = predictor.encoder if encoder is None else open_encoder(encoder)

@@ -47,7 +47,7 @@ def record_model(run: Run, predictor: Predictor) -> None:
     licence = predictor.encoder.spec.licence if predictor.encoder else "not stated"
     run.record |= {
         "classes": predictor.classes,
-        "positive": predictor.positive,
+        **asdict(predictor.severity),
         "tiling": asdict(predictor.tiling),
         "method_title": METHODS[predictor.method].title,
         "unadapted_title": _UNADAPTED[type(predictor.unadapted).__name__ == "NetworkHead"],
@@ -107,15 +107,18 @@ def write_predictions(
                 "Adaptation changed more than a fifth of the answers, so the sites differ greatly and either model "
                 "may be confidently wrong. Audit them with 'histoshift view' before relying on them."
             )
-    if not predictor.diseased.any() and (any(images.column("case")) or len(images.tiles.owner) > len(images)):
+    if predictor.severity.ranks is None and not predictor.levels.any() and len(images.tiles.owner) > len(images):
         run.warn(
-            "No class is named like a disease, so tiles and cases go by majority. Give 'adapt' a --positive class."
+            "No class is known to be the disease, so each image is called by most of its tiles, and a small focus "
+            "does not count. If it should, give --positive or --order."
         )
     cases = None
-    if any(images.column("case")):
-        cases = case_table(table, classes, predictor.positive)
+    if any(images.column("case")) or any(images.lost.get("case", [])):
+        cases = case_table(table, images.lost, classes, predictor.levels)
         write_table(run.stage / "cases.csv", cases)
         lines.append(f"Cases: {listed({name: int((cases['label'] == name).sum()) for name in classes})}.")
+        if short := cases["case"][cases["incomplete"] != ""].tolist():
+            run.warn(f"Incomplete, as an image was skipped: {counted(len(short), 'case')} ({some(short)}).")
         if loose := table["image"][table["case"] == ""].tolist():
             run.warn(f"cases.csv leaves out {counted(len(loose), 'image')} with an empty case: {some(loose, 3)}.")
     tiles = images.tiles.values
@@ -129,6 +132,7 @@ def write_predictions(
 def _record_estimates(run: Run, predictor: Predictor, table: pd.DataFrame, groups: np.ndarray) -> list[str]:
     """The prevalence and the operating point, which only calibrated probabilities can support."""
     model, lines = predictor.classifier, []
+    positive = predictor.severity.positive
     if model.sensitivity is not None:
         point = {
             "sensitivity": model.sensitivity,
@@ -137,7 +141,7 @@ def _record_estimates(run: Run, predictor: Predictor, table: pd.DataFrame, group
         }
         run.record["operating_point"] = point
         lines.append(
-            f"For {model.sensitivity:.1%} sensitivity, {predictor.positive} is called from p = {model.threshold_:.3f}."
+            f"For {model.sensitivity:.1%} sensitivity, {model.positive} is called from p = {model.threshold_:.3f}."
         )
     run.record["graph"] = {"nodes": len(model.nodes_), "sampled": bool(model.sampled_)}
     run.record["given_prevalence"] = model.prevalence
@@ -146,9 +150,7 @@ def _record_estimates(run: Run, predictor: Predictor, table: pd.DataFrame, group
         probabilities = table[[f"p_{name}" for name in predictor.classes]].to_numpy()[counted_rows]
         shares = dict(zip(predictor.classes, prevalence_interval(probabilities, groups[counted_rows]), strict=True))
         run.record["prevalence"] = shares
-        if predictor.positive:
-            value, low, high = shares[predictor.positive].values()
-            lines.append(
-                f"Estimated prevalence of {predictor.positive}: {value:.1%} (95% interval {low:.1%} to {high:.1%})."
-            )
+        if positive:
+            value, low, high = shares[positive].values()
+            lines.append(f"Estimated prevalence of {positive}: {value:.1%} (95% interval {low:.1%} to {high:.1%}).")
     return lines

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from histoshift.errors import InputError, counted
+from histoshift.errors import InputError, counted, some
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, class_counts, read_labelled, read_unlabelled
 from histoshift.io.labels import Renames
@@ -27,3 +27,12 @@ def without_test_rows(images: ImageSet) -> ImageSet:
     if not usable.any():
         raise InputError(f"Every row of {images.origin} has the split 'test', which no fit uses. Mark some as 'train'.")
     return images.skip(dict.fromkeys(np.flatnonzero(~usable).tolist(), "a test row, which no fit uses"))
+
+
+def require_classes(source: ImageSet, classes: list[str]) -> None:
+    """Refuse a source that has lost every image of a class: the model could never call it."""
+    if lacking := sorted(set(classes) - set(source.column("label"))):
+        first = source.lost[source.lost["label"] == lacking[0]].iloc[-1]
+        raise InputError(
+            f"{source.origin} has no usable image of {some(lacking)}. {first['image']}: {first['reason']}."
+        )

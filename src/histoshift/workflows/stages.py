@@ -11,6 +11,7 @@ from histoshift.catalog import DEFAULT_ENCODER, PAPER_ENCODER
 from histoshift.deep.weights import Encoder
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, class_counts
+from histoshift.io.severity import Severity
 from histoshift.models.embedding import Embedder, Hardware, check_same_encoder, hash_images, survey_images
 from histoshift.models.fitting import SitePair
 from histoshift.models.predictor import classify
@@ -37,7 +38,7 @@ class Stage:
         """The trained network's accuracy on the source's test images."""
         assert self.trained and self.split
         test = self.split.subset(self.split.column("split") == "test")
-        return float(np.mean(classify(self.trained.head, test.tiles, None)[0] == test.column("label")))
+        return float(np.mean(classify(self.trained.head, test.tiles, Severity())[0] == test.column("label")))
 
 
 @dataclass(frozen=True)

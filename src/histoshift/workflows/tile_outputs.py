@@ -32,7 +32,7 @@ def write_tiles(run: Run, predictor: Predictor, images: ImageSet, probabilities:
     table.insert(0, "image", images.column("image")[tiles.owner])
     table[columns] = probabilities.round(6)
     write_table(run.stage / "tiles.csv", table)
-    heat = tile_heat(probabilities, predictor.diseased)
+    heat = tile_heat(probabilities, predictor.levels)
     groups, stems, paths, maps = tiles.by_image(), output_names(images), images.paths, []
     hottest = set(np.argsort([-heat[rows].max() for rows in groups])[:_SHOWN])
     for index, rows in enumerate(track(groups, "Drawing heat maps", len(groups))):

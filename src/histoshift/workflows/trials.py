@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 
 from histoshift.errors import HistoshiftError
+from histoshift.io.severity import Severity
 from histoshift.methods.base import Adapter
 from histoshift.models.fitting import make_estimator
 from histoshift.models.predictor import classify
@@ -41,13 +42,13 @@ class Trial:
 
 
 def fit_on_features(
-    stage: Stage, method: str, stain: str, positive: str | None, params: dict[str, float] | None = None
+    stage: Stage, method: str, stain: str, severity: Severity, params: dict[str, float] | None = None
 ) -> Trial:
     """After fine-tuning, ``none`` is the network's own head."""
 
     def once(repeat: int) -> Calls:
         own = stage.trained.head if stage.trained and method == "none" else None
-        return _calls(stage, own or stage.pair.fit(make_estimator(method, params)), positive)
+        return _calls(stage, own or stage.pair.fit(make_estimator(method, params)), severity)
 
     return _attempt(Trial(method, stain, params or {}), once, 1)
 
@@ -58,13 +59,13 @@ def train_end_to_end(stages: Stages, method: str, repeats: int) -> Trial:
     def once(repeat: int) -> Calls:
         stage = stages.deep(method, repeat, embed_source=False)
         assert stage.trained
-        return _calls(stage, stage.trained.head)
+        return _calls(stage, stage.trained.head, Severity())
 
     return _attempt(Trial(method, stages.stain), once, repeats)
 
 
-def _calls(stage: Stage, classifier: Adapter, positive: str | None = None) -> Calls:
-    return Calls(*classify(classifier, stage.pair.target.tiles, positive))
+def _calls(stage: Stage, classifier: Adapter, severity: Severity) -> Calls:
+    return Calls(*classify(classifier, stage.pair.target.tiles, severity))
 
 
 def _attempt(trial: Trial, once: Callable[[int], Calls], repeats: int) -> Trial:

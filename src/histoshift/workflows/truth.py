@@ -6,11 +6,14 @@ import numpy as np
 
 from histoshift.errors import InputError, counted, some
 from histoshift.io.files import StrPath
-from histoshift.io.inputs import ImageSet, read_labelled
+from histoshift.io.inputs import NO_LABEL, ImageSet, read_labelled
 from histoshift.io.labels import fold
-from histoshift.io.matching import match_images
+from histoshift.io.matching import HASH_COLUMN, Named, match_images
+from histoshift.io.runs import inside, read_run
+from histoshift.io.sheets import read_sheet
 from histoshift.metrics.classification import Score, classification_scores, confusion_matrix
 from histoshift.metrics.groups import independent_groups
+from histoshift.workflows.common import HASHES
 
 
 def class_codes(labelled: ImageSet, classes: list[str], renames: dict[str, str]) -> np.ndarray:
@@ -26,19 +29,37 @@ def class_codes(labelled: ImageSet, classes: list[str], renames: dict[str, str])
     return np.array([numbers[fold(label)] for label in labels])[rows]
 
 
-def match_truth(names: list[str], root: Path, labelled: ImageSet) -> tuple[np.ndarray, list[str]]:
+def recorded_hashes(run: Path) -> dict[str, str]:
+    """The hash of each image that a run has a result for, by its name. Format 1 kept none."""
+    if HASHES not in read_run(run)["outputs"]:
+        return {}
+    table = read_sheet(inside(run, HASHES))
+    return dict(zip(table["image"], table[HASH_COLUMN], strict=True))
+
+
+def run_images(run: Path, names: list[str]) -> Named:
+    """Some of a run's images, as they were when it read them."""
+    hashes = recorded_hashes(run)
+    root = Path(read_run(run)["inputs"]["target"]["root"])
+    return Named(root, names, [hashes.get(name, "") for name in names])
+
+
+def match_truth(images: Named, labelled: ImageSet) -> tuple[np.ndarray, list[str]]:
     """Each image's row in ``labelled`` or -1, and notes that name whatever did not match."""
     others = labelled.column("image")
-    found = match_images(names, root, others.tolist(), labelled.root)
+    names = images.names
+    found = match_images(images, Named.of(labelled))
     if (found < 0).all():
         raise InputError(
             f"No image in {labelled.origin} (such as {others[0]}) matches exactly one of the run's "
-            f"(such as {names[0]}). Name them as the run does."
+            f"(such as {names[0]}). Give labels of the same pictures, named as the run names them."
         )
     left_out = {
         "with no true label": [name for name, row in zip(names, found, strict=True) if row < 0],
         f"in {labelled.origin.name} with no prediction": np.delete(others, found[found >= 0]).tolist(),
-        f"in {labelled.origin.name} with an empty label": [name for name, _ in labelled.skipped],
+        f"in {labelled.origin.name} with an empty label": [
+            name for name, why in labelled.skipped if why in (NO_LABEL, "no mask")
+        ],
     }
     return found, [f"Left out {counted(len(v), 'image')} {why}: {some(v, 3)}." for why, v in left_out.items() if v]
 
@@ -56,7 +77,7 @@ class Truth:
 
     def align(self, target: ImageSet, copies: np.ndarray) -> list[str]:
         """Score the images of ``target`` from now on. Return notes on what did not match."""
-        found, notes = match_truth(target.column("image").tolist(), target.root, self._labelled)
+        found, notes = match_truth(Named.of(target), self._labelled)
         self._scored = found >= 0
         self._codes, cases = self._all_codes[found[self._scored]], self._labelled.column("case")[found[self._scored]]
         self._groups = independent_groups(

@@ -1,0 +1,63 @@
+"""An image is its content: the bytes of all its files, whatever they are called."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from histoshift.errors import ImageError
+from histoshift.executor import imap
+from histoshift.io.causes import unreadable
+from histoshift.io.companions import files_of
+from histoshift.io.files import data_hash, file_hash
+from histoshift.io.inputs import ImageSet
+from histoshift.progress import track
+
+#: This many characters of a hash stand for an image in tables and in feature files.
+HASH_LENGTH = 32
+
+
+def image_hash(path: Path) -> str:
+    """The SHA-256 of an image's file or, for a slide of several files, of all their hashes."""
+    hashes = [file_hash(file) for file in files_of(path)]
+    return hashes[0] if len(hashes) == 1 else data_hash(hashes)
+
+
+def hash_if_present(path: Path) -> str:
+    """The image's hash as tables hold it, or ``""`` if there is no such file."""
+    try:
+        return image_hash(path)[:HASH_LENGTH]
+    except (OSError, ValueError, ImageError):
+        return ""
+
+
+def stamp(path: Path) -> str:
+    """Something that changes whenever a file of the image is written or replaced, and is quick to find."""
+    try:
+        states = [file.stat() for file in files_of(path)]
+    except (OSError, ValueError, ImageError):
+        return ""
+    return " ".join(f"{state.st_ino}:{state.st_size}:{state.st_mtime_ns}:{state.st_ctime_ns}" for state in states)
+
+
+def hash_images(images: ImageSet) -> ImageSet:
+    """The same set with the hash of each image. Files that cannot be opened are skipped."""
+    if images.hashes:
+        return images
+    results = list(track(imap(_stamp_and_hash, images.paths), f"Reading {images.origin.name}", len(images)))
+    hashed = replace(images, stamps=[own for own, _ in results], hashes=[str(digest) for _, digest in results])
+    return hashed.skip({row: str(error) for row, (_, error) in enumerate(results) if isinstance(error, ImageError)})
+
+
+def replaced_since_hashing(images: ImageSet, row: int) -> ImageError | None:
+    """Ask this after reading an image's pixels, so that no result is kept under another picture's hash."""
+    if stamp(images.paths[row]) == images.stamps[row]:
+        return None
+    return ImageError("it changed while histoshift was reading it; run the command again")
+
+
+def _stamp_and_hash(path: Path) -> tuple[str, str | ImageError]:
+    try:
+        return stamp(path), image_hash(path)
+    except ImageError as error:
+        return "", error
+    except (OSError, ValueError) as error:
+        return "", unreadable(error)
