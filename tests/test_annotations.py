@@ -1,4 +1,5 @@
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,8 @@ from histoshift.io.qupath import snapped, write_mask
 from histoshift.io.shapes import Outline, paint, trace
 from histoshift.io.slides import Slide
 from histoshift.io.staging import stage_order
-from histoshift.io.studies import load_study, named_classes, read_study
-from tests.helpers import DATA, needs_data
+from histoshift.io.studies import load_study, named_classes, read_study, read_unannotated
+from tests.helpers import DATA, annotate, field, needs_data
 
 RING = shapely.box(10, 10, 50, 50) - shapely.box(20, 20, 30, 30)
 
@@ -166,3 +167,93 @@ def test_masks_of_several_classes_keep_them_apart(values, tmp_path):
         Image.new("RGB", (len(own) + 1, 1)).save(tmp_path / f"{number}.png")
     loaded = named_classes(load_study(read_study(tmp_path), None)[1], {})
     assert [tuple(int(name) for name, _ in one.objects) for one in loaded] == values
+
+
+def qupath_object(geometry=None, **properties):
+    geometry = shapely.geometry.mapping(RING) | (geometry or {})
+    return {"type": "Feature", "geometry": geometry, "properties": properties}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        *(qupath_object(objectType=kind) for kind in ("tmaCore", "tile", "root")),
+        qupath_object(object_type="tma_core"),
+        qupath_object() | {"id": "TMACoreObject"},
+        qupath_object({"plane": {"c": -1, "z": 3, "t": 0}}),
+        qupath_object({"plane": {"t": 1}}),
+        *(qupath_object({"coordinates": rings}) for rings in ([], [[]], [[[]]], [[[1, 1], [2, 2]]], None)),
+    ],
+)
+def test_what_outlines_no_object_is_passed_over(other, tmp_path):
+    gland = qupath_object({"plane": {"c": 1, "z": 0, "t": 0}}, classification="Gland")
+    parent = other | {"properties": other["properties"] | {"childObjects": [gland]}}
+    for features in ([other, gland], [parent]):
+        assert [(name, shape.area) for name, shape in read(tmp_path, "a.geojson", features)] == [("Gland", 1500)]
+
+
+def test_an_empty_part_leaves_the_others(tmp_path):
+    rings = [*shapely.geometry.mapping(RING)["coordinates"], []]
+    (outline,) = read(tmp_path, "a.geojson", {"type": "MultiPolygon", "coordinates": [[[]], [], rings]})
+    assert outline.shape.equals(RING)
+
+
+def test_outlines_that_are_all_on_another_plane_are_refused(tmp_path):
+    with pytest.raises(InputError, match="other planes"):
+        read(tmp_path, "a.geojson", [qupath_object({"plane": {"z": 2}})])
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.geojson.zip"])
+def test_zipped_geojson_is_found_and_read(name, tmp_path):
+    Image.new("RGB", (200, 100)).save(tmp_path / "a.jpg")
+    with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.geojson", json.dumps(qupath_object()))
+        archive.writestr("__MACOSX/._a.geojson", "")
+    (one,) = load_study(read_study(tmp_path), None)[1]
+    assert [shape.area for _, shape in one.objects] == [1500]
+
+
+def test_only_a_damaged_file_is_to_be_copied_again(tmp_path):
+    def advice(name):
+        with pytest.raises(InputError) as error:
+            read_outlines(tmp_path / name, Slide(200, 100, [1], None, True))
+        return str(error.value).lower()
+
+    with zipfile.ZipFile(tmp_path / "other.zip", "w") as archive:
+        archive.writestr("a.roi", "Iout")
+    (tmp_path / "cut.zip").write_bytes((tmp_path / "other.zip").read_bytes()[:40])
+    (tmp_path / "a.qpdata").write_bytes(b"\xac\xed\x00\x05")
+    assert "copy it again" in advice("cut.zip")
+    assert not any("copy it again" in advice(name) for name in ("other.zip", "a.qpdata", "absent.geojson"))
+
+
+def test_yes_and_no_as_people_type_them(tmp_path):
+    def complete(cells):
+        rows = [f"{number}.png,a.geojson,{cell}" for number, cell in enumerate(cells)]
+        (tmp_path / "s.csv").write_text("\n".join(["image,mask,complete", *rows]))
+        for number in range(len(cells)):
+            Image.new("RGB", (200, 100)).save(tmp_path / f"{number}.png")
+        return [one.complete for one in load_study(read_study(tmp_path / "s.csv"), None)[1]]
+
+    annotate(tmp_path / "a.geojson", [("g", RING)])
+    assert complete(["TRUE", "1", "x", "Y", "Yes", "", "FALSE", "0", "n"]) == [True] * 5 + [False] * 4
+    with pytest.raises(InputError, match="'mostly' on line 3"):
+        complete(["yes", "mostly"])
+
+
+@pytest.mark.parametrize("folder", ["study", "labels"])
+def test_commands_agree_on_which_files_are_masks(folder, tmp_path):
+    root = tmp_path / folder
+    (root / "masks").mkdir(parents=True)
+    images = ["a.jpg", "b.png", "c.png", "d.jpg", "d.png"]
+    for name in images:
+        Image.fromarray(field([RING])).save(root / name)
+    masks = ["a.png", "b_mask.png", "masks/c.png", "masks/orphan.png"]
+    for name in masks:
+        Image.new("L", (320, 256)).save(root / name)
+
+    study, to_segment = read_study(root), read_unannotated(root)
+    assert study.table["image"].tolist() == to_segment.table["image"].tolist() == images
+    assert study.table["mask"].tolist() == [str(root.resolve() / name) for name in masks[:3]] + ["", ""]
+    assert [name for name, _ in study.skipped] == masks[3:]
+    assert [name for name, _ in to_segment.skipped] == masks

@@ -16,7 +16,7 @@ from histoshift.device import Device
 from histoshift.errors import InputError
 from histoshift.io.inputs import ImageSet
 from histoshift.io.shapes import paint
-from histoshift.io.staging import is_control, stage_ranks
+from histoshift.io.staging import controls, ordered_stages, stage_ranks
 from histoshift.models.segmenter import Member, Segmenter
 from histoshift.segment import gap, guard
 from histoshift.segment.control import CirclePrior, accepted, patch_cost, source_prior
@@ -114,12 +114,6 @@ def test_stages_are_ordered_as_people_write_them():
         assert stage_ranks(sheet(stage=order.split(","))).tolist() == list(range(order.count(",") + 1))
     for order in ("normal,adjacent normal,tumour", "-,+,++"):
         assert stage_ranks(sheet(stage=order.split(",")), order).tolist() == [0, 1, 2]
-    assert list(map(is_control, ["Sham operated", "", "IR control", "uncontrolled diabetes"])) == [
-        True,
-        True,
-        True,
-        False,
-    ]
     words = sheet(stage=["severe", "normal", "Mild"])
     assert stage_ranks(words, "normal, mild, severe").tolist() == [2, 0, 1]
     for order in ("0,30 min,2 h,1 day", "healthy,4 wks,3 mths", "0 normal,1 polyp,2 adenoma", "normal,F1,F2,F4"):
@@ -128,6 +122,47 @@ def test_stages_are_ordered_as_people_write_them():
     for unclear in (words, *(sheet(stage=order.split(",")) for order in doubtful)):
         with pytest.raises(InputError, match="--stages"):
             stage_ranks(unclear)
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        "normal diet,high fat",
+        "poor control,good",
+        "healthy weight,obese",
+        "adjacent normal,tumour",
+        "normal,pre",
+        "healthy,NA",
+        "baseline,day -7",
+        "3 days before,1 day after",
+        "3+5,4+3",
+        "3/1/2020,12/2/2019",
+        "I,IIa,IIb",
+    ],
+)
+def test_stages_in_doubt_are_not_ordered(stages):
+    with pytest.raises(InputError, match="--stages"):
+        stage_ranks(sheet(stage=stages.split(",")))
+
+
+def test_a_models_order_serves_until_a_study_has_other_stages():
+    assert ordered_stages(sheet(stage=["B", "c"]), None, ["c", "a", "b"]) == ["c", "a", "B"]
+    assert ordered_stages(sheet(stage=["d9", "d5", "d1"]), None, ["day 1", "day 9"]) == ["d1", "d5", "d9"]
+    assert stage_ranks(sheet(stage=["non-healthy", "healthy"])).tolist() == [1, 0]
+    with pytest.raises(InputError, match="--stages"):
+        ordered_stages(sheet(stage=["1", "2", "3"]), None, ["3", "1"])
+
+
+def test_plain_words_mark_controls():
+    healthy = ["Sham operated", "", "IR control", "healthy controls", "control 2", "none"]
+    ill = ["IR", "uncontrolled diabetes", "non-healthy", "abnormal"]
+    assert controls(sheet(disease=healthy + ill)).tolist() == [True] * len(healthy) + [False] * len(ill)
+
+
+@pytest.mark.parametrize("disease", ["normal diet", "poor control", "healthy weight", "NA", "positive control"])
+def test_a_doubtful_word_does_not_mark_a_control(disease):
+    with pytest.raises(InputError, match=f"whether '{disease}'"):
+        controls(sheet(disease=["UUO", disease]))
 
 
 def test_models_are_picked_by_disease_and_stage():
@@ -201,6 +236,14 @@ def test_studies_that_cannot_be_adapted_to(adapted, segmenter, staged, tmp_path)
     assert "already adapted" in failure(adapted.path, staged)
     assert "--stages lacks day 3" in failure(segmenter, staged, "--stages", "day 0,day 14")
     assert "between 0 and 1" in failure(segmenter, staged, "--source-share", "1")
+
+
+def test_a_later_stage_never_stands_in_for_an_unreadable_source(segmenter, staged, tmp_path):
+    rows = [f"gone.png,{staged.parent}/0.geojson,0"]
+    rows += [f"{staged.parent}/{n}.png,{staged.parent}/{n}.geojson,{n}" for n in (1, 2)]
+    (tmp_path / "s.csv").write_text("\n".join(["image,mask,stage", *rows]))
+    with pytest.raises(InputError, match="lowest stage, '0'"):
+        histoshift.segment_adapt(segmenter, tmp_path / "s.csv", tmp_path / "out", **QUICK)
 
 
 def test_the_papers_preset(segmenter, staged, tmp_path):

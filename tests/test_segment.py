@@ -18,7 +18,7 @@ from histoshift.io.slides import Picture
 from histoshift.io.studies import load_annotated
 from histoshift.metrics.segmentation import overlap_counts, segmentation_scores
 from histoshift.segment import finding
-from histoshift.segment.learning import Segmentation, leave_out_unmarked
+from histoshift.segment.learning import Segmentation, leave_out_unmarked, with_dice
 from histoshift.segment.scale import Scale
 from histoshift.segment.windows import KNOWN, LEFT_OUT, STATUS, UNSURE, Window, cut_windows
 from tests.helpers import annotate, discs, error_of, field, read_table
@@ -63,6 +63,33 @@ def test_scores_equal_a_count_of_pixels():
     }
     expected["all_foreground_dice"] = 2 * b.mean() / (1 + b.mean())
     assert {name: scores[name] for name in expected} == pytest.approx(expected, abs=0.002)
+
+
+def test_an_object_within_one_of_another_class_counts_once():
+    tile, gland = shapely.box(0, 0, 200, 200), shapely.box(50, 50, 146, 146)
+    wanted = [Outline("Tumour", tile), Outline("Gland", gland)]
+
+    def scores(found):
+        counts = overlap_counts(found, wanted, tile)
+        return {name: score["value"] for name, score in segmentation_scores(counts[None], np.zeros(1, int)).items()}
+
+    assert set(scores([Outline("Tumour", tile - gland), Outline("Gland", gland)]).values()) == {1}
+    assert scores([Outline("Tumour", tile)])["dice"] == pytest.approx(1 - 96**2 / 200**2)
+
+
+def test_the_dice_of_training_counts_classes():
+    class AllFirstClass(torch.nn.Module):
+        def forward(self, pixels):
+            return torch.tensor([0.0, 9, 0, 0])[None, :, None, None].expand(1, 4, 10, 10)
+
+    truth = torch.zeros(1, 10, 10, 3, dtype=torch.uint8)
+    truth[..., STATUS] = KNOWN
+    truth[:, :2, :, 0] = 1
+    truth[:, 2:6, :, 0] = 2
+    outputs = Segmentation(AllFirstClass(), False, 1.0)({"pixels": None, "truth": truth}, 1.0)
+    row = with_dice({f"val_{name}": float(value) for name, value in outputs.items()})
+    assert list(row) == ["val_loss", "val_dice"]
+    assert row["val_dice"] == pytest.approx(2 * 20 / (100 + 60))
 
 
 def test_regions_decide_what_is_known(study, tmp_path):

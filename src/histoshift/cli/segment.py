@@ -26,7 +26,9 @@ def segment_train(
         float | None, Option(help="Microns a pixel to work at.", show_default="by object size")
     ] = None,
     complete: Annotated[bool, Option("--complete", help="Every object in every image is outlined.")] = False,
-    corrections: Annotated[Path | None, Option(help="A run of 'segment run' whose corrected outlines to add.")] = None,
+    corrections: Annotated[
+        list[Path] | None, Option(help="A run of 'segment run' whose corrected outlines to add. May repeat.")
+    ] = None,
     stages: o.Stages = None,
     all_stages: Annotated[bool, Option("--all-stages", help="Train on every stage, not only the lowest.")] = False,
     classes: o.Classes = None,
@@ -83,6 +85,7 @@ def segment_run(
     run: o.Run,
     images: o.Images,
     out: o.Out,
+    stages: o.Stages = None,
     mpp: o.Mpp = None,
     device: o.Device = "auto",
     precision: o.Precision = "auto",

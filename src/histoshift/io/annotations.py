@@ -1,29 +1,38 @@
 """Outlines from QuPath GeoJSON, ASAP XML, Aperio XML, NDPA and mask images, in a slide's own coordinates."""
 
 import gzip
+import io
 import json
+import logging
+import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
 from defusedxml import ElementTree
+from PIL import UnidentifiedImageError
 from shapely import affinity
 from shapely.errors import ShapelyError
 
-from histoshift.errors import InputError, LimitError
+from histoshift.errors import InputError, LimitError, counted
 from histoshift.io.files import decode_text
 from histoshift.io.masks import mask_outlines
 from histoshift.io.shapes import MAX_VERTICES, Outline, polygons_of
 from histoshift.io.slides import Slide
 
-OUTLINE_SUFFIXES = (".geojson", ".json", ".geojson.gz", ".xml", ".ndpa")
+log = logging.getLogger(__name__)
+
+GEOJSON_SUFFIXES = (".geojson", ".json", ".geojson.gz", ".geojson.zip", ".zip")
+OUTLINE_SUFFIXES = (*GEOJSON_SUFFIXES, ".xml", ".ndpa")
 MAX_BYTES = 500_000_000
 MAX_NESTING, MAX_CROSSINGS = 50, 20_000
 _SAMPLED_EDGES = 100
 _OFF_SLIDE = 0.02
+# QuPath's kinds of object that divide an image up and outline nothing, as each of its versions names them.
+_NOT_OUTLINES = ("root", "PathRootObject", "tmaCore", "tma_core", "TMACoreObject", "tile", "PathTileObject")
 
 
 class _PastLimit(Exception):
@@ -43,35 +52,53 @@ def read_outlines(path: Path, slide: Slide) -> list[Outline]:
         outlines = [Outline(name.strip(), part) for name, shape in drawn for part in _repaired(shape)]
     except _PastLimit as error:
         raise LimitError(f"{path} is over the limit of {error}. Export only the annotations, simplified.") from error
-    except OSError as error:
+    except UnidentifiedImageError as error:
         raise InputError(
-            f"Cannot read {path} ({error.strerror or error}). Check the path, or copy it again."
+            f"{path} is no kind of annotation file or mask that histoshift reads. Give GeoJSON, or a PNG mask."
         ) from error
+    except (OSError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        # The system's errors have a number. Those of a decoder, which met bad bytes, have none.
+        if isinstance(error, OSError) and error.errno:
+            raise InputError(f"Cannot read {path} ({error.strerror}). Check the path and its permissions.") from error
+        raise InputError(f"{path} is damaged ({error}). Copy it again.") from error
     except (
         ValueError,
         LookupError,
         TypeError,
         AttributeError,
         SyntaxError,
-        EOFError,
         OverflowError,
-        RecursionError,
-        zlib.error,
+        RuntimeError,
         ShapelyError,
     ) as error:
         raise InputError(f"{path} is not a readable annotation file ({error}). Export it again as GeoJSON.") from error
     return _on_slide(outlines, slide, path)
 
 
-def _drawn(path: Path, slide: Slide) -> Iterator[Outline]:
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        content = b"" if path.stat().st_size > MAX_BYTES else file.read(MAX_BYTES + 1)
-    if max(len(content), path.stat().st_size) > MAX_BYTES:
+def unpacked(content: bytes) -> bytes:
+    """The annotations within gzip or ZIP content, in which QuPath can export them. Other content is left as it is."""
+    if content.startswith(b"\x1f\x8b"):
+        with gzip.open(io.BytesIO(content)) as file:
+            return file.read(MAX_BYTES + 1)
+    if not content.startswith(b"PK"):
+        return content
+
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        visible = [name for name in archive.namelist() if not Path(name).name.startswith(".")]
+        names = [name for name in visible if name.lower().endswith((".geojson", ".json"))]
+        if len(names) != 1:
+            raise ValueError(f"the archive holds {counted(len(names), 'GeoJSON file')}, and must hold one")
+        with archive.open(names[0]) as member:
+            return member.read(MAX_BYTES + 1)
+
+
+def _drawn(path: Path, slide: Slide) -> Iterable[Outline]:
+    if path.stat().st_size > MAX_BYTES or len(content := unpacked(path.read_bytes())) > MAX_BYTES:
         raise _PastLimit(f"{MAX_BYTES // 10**6} MB")
     if sum(map(content.count, (b"[", b"{", b"<"))) > MAX_VERTICES:
         raise _PastLimit(f"{MAX_VERTICES:,} vertices")
     if path.suffix.lower() not in (".xml", ".ndpa"):
-        return _geojson(json.loads(decode_text(content)))
+        return _geojson(json.loads(decode_text(content)), path)
     level = [root := ElementTree.fromstring(decode_text(content).lstrip())]
     for _ in range(MAX_NESTING):
         level = [child for node in level for child in node]
@@ -109,32 +136,68 @@ def _on_slide(outlines: list[Outline], slide: Slide, path: Path) -> list[Outline
     return [Outline(name, part) for name, shape in cut for part in polygons_of(shape)]
 
 
-def _geojson(node: Any, depth: int = 0) -> Iterator[Outline]:
+def _geojson(document: Any, path: Path) -> list[Outline]:
+    """The outlines of objects on the image's first plane, which is the one that is read."""
+    outlines = []
+    dividers = elsewhere = 0
+    for feature in _features(document):
+        properties = feature.get("properties") or {}
+        geometry = feature.get("geometry", feature)
+        if not geometry:
+            continue
+
+        kind = properties.get("objectType") or properties.get("object_type") or feature.get("id")
+        plane = geometry.get("plane") or properties.get("plane") or feature.get("plane") or {}
+        if kind in _NOT_OUTLINES:
+            dividers += 1
+        elif plane.get("z") or plane.get("t"):
+            elsewhere += 1
+        else:
+            outlines += [Outline(_class_of(properties), shape) for shape in _polygons(geometry)]
+
+    if elsewhere and not outlines:
+        raise InputError(f"{path} has outlines only on other planes than the first, which is read. Draw on z=0, t=0.")
+    if dividers or elsewhere:
+        passed = counted(dividers + elsewhere, "object")
+        log.warning("%s: passed over %s (TMA cores, tiles, or outlines on another plane).", path, passed)
+    return outlines
+
+
+def _features(node: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
     if depth > MAX_NESTING:
         raise _PastLimit(f"{MAX_NESTING} levels of nesting")
-    if isinstance(node, list) or "features" in node:
-        for child in node if isinstance(node, list) else node["features"]:
-            yield from _geojson(child, depth + 1)
-        return
-    properties = node.get("properties") or {}
+    if isinstance(node, list):
+        children = node
+    elif "features" in node:
+        children = node["features"]
+    else:
+        yield node
+        children = (node.get("properties") or {}).get("childObjects") or []
+    for child in children:
+        yield from _features(child, depth + 1)
+
+
+def _class_of(properties: dict[str, Any]) -> str:
     kind = properties.get("classification") or ""
     if isinstance(kind, dict):
         kind = kind.get("name") or ": ".join(kind.get("names", []))
     if not kind and str(properties.get("name")).strip().lower() in ("annotated", "ignore", "ignore*"):
-        kind = properties["name"]
-    geometry = node.get("geometry", node)
-    if geometry and properties.get("objectType", properties.get("object_type")) != "root":
-        yield from (Outline(kind, shape) for shape in _polygons(geometry))
-    yield from _geojson(properties.get("childObjects", []), depth + 1)
+        return properties["name"]
+    return kind
 
 
 def _polygons(geometry: dict[str, Any]) -> Iterator[shapely.Polygon]:
     for member in geometry.get("geometries", []):
         yield from _polygons(member)
-    if geometry["type"] in ("Polygon", "MultiPolygon") and (rings := geometry["coordinates"]):
-        # By the depth of the lists, not the type: some real files call a single polygon a MultiPolygon.
-        for shell, *holes in rings if isinstance(rings[0][0][0], list) else [rings]:
-            yield shapely.Polygon(shell, holes)
+    if geometry["type"] not in ("Polygon", "MultiPolygon"):
+        return
+
+    # By the depth of the lists, not the type: some real files call a single polygon a MultiPolygon.
+    parts = geometry["coordinates"] or []
+    several = any(isinstance(ring[0], list) for part in parts for ring in part[:1] if ring)
+    for shell, *holes in filter(None, parts if several else [parts]):
+        if len(shell) > 2:
+            yield shapely.Polygon(shell, [hole for hole in holes if len(hole) > 2])
 
 
 def _xml(root: Any, slide: Slide) -> Iterator[Outline]:

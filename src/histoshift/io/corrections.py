@@ -5,6 +5,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from histoshift.errors import RunError, some
+from histoshift.io.annotations import GEOJSON_SUFFIXES, unpacked
 from histoshift.io.files import file_hash, write_bytes
 from histoshift.io.runs import Run, inside, read_run
 
@@ -17,7 +18,7 @@ def add_correction(run: Path, geojson: str, content: bytes) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         file = folder / f"{max((int(path.stem) for path in _versions(run, geojson)), default=0) + 1}.geojson"
-        write_bytes(file, content, durable=True)
+        write_bytes(file, unpacked(content), durable=True)
     return file
 
 
@@ -25,9 +26,7 @@ def claim_names(run: Run, images: dict[str, str]) -> None:
     """Note the hash of the image that each outline file is of, so that no correction passes to another image."""
     earlier = run.earlier.get("drawn_on", {}) if (run.folder / FOLDER).is_dir() else {}
     corrected = {
-        name: digest
-        for name, digest in earlier.items()
-        if _own_name(run.folder, name).exists() or _versions(run.folder, name)
+        name: digest for name, digest in earlier.items() if _saved(run.folder, name) or _versions(run.folder, name)
     }
     if other := [name for name, digest in corrected.items() if images.get(name, digest) != digest]:
         raise RunError(
@@ -47,11 +46,7 @@ def latest_corrections(run: Path, files: list[str]) -> list[Path | None]:
     """For each outline file, the newest of its last version, ``corrections/NAME.geojson``, and itself if edited."""
 
     def latest(name: str, changed: bool) -> Path | None:
-        found = [
-            path
-            for path in (*_versions(run, name)[-1:], _own_name(run, name), *[run / name] * changed)
-            if path.is_file()
-        ]
+        found = [*_versions(run, name)[-1:], *_saved(run, name), *[run / name] * changed]
         return max(
             (inside(run, str(path.relative_to(run))) for path in found),
             key=lambda path: path.stat().st_mtime,
@@ -59,6 +54,19 @@ def latest_corrections(run: Path, files: list[str]) -> list[Path | None]:
         )
 
     return list(map(latest, files, edited(run, files)))
+
+
+def stray_corrections(run: Path, files: list[str]) -> list[Path]:
+    """Annotation files among a run's corrections that are named like none of its outline ``files``."""
+    present = {path for path in (run / FOLDER).rglob("*") if path.name.lower().endswith(GEOJSON_SUFFIXES)}
+    claimed = {path for name in files for path in (*_versions(run, name), *_saved(run, name))}
+    return sorted(present - claimed)
+
+
+def _saved(run: Path, geojson: str) -> list[Path]:
+    """The corrections that a person has put in the folder under an outline file's name, compressed or not."""
+    own = _own_name(run, geojson)
+    return [path for suffix in GEOJSON_SUFFIXES if (path := own.with_suffix(suffix)).is_file()]
 
 
 def _versions(run: Path, geojson: str) -> list[Path]:

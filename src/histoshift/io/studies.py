@@ -1,7 +1,6 @@
 """A study: images, each with a file of outlines or a mask."""
 
 import logging
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,18 +9,20 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from histoshift.errors import ImageError, InputError, counted, some
-from histoshift.io.annotations import OUTLINE_SUFFIXES, is_mask_image, read_outlines
+from histoshift.io.annotations import is_mask_image, read_outlines
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, locate, read_images, read_unlabelled
 from histoshift.io.labels import fold, one_spelling
+from histoshift.io.pairing import mask_rows, masks_beside
 from histoshift.io.shapes import Outline
+from histoshift.io.sheets import read_sheet
 from histoshift.io.slides import open_slide
 
 log = logging.getLogger(__name__)
 
 UNNAMED = "Object"
-_MASK_FOLDERS = ("masks", "mask", "annotations", "labels")
-_MASK_ENDING = re.compile(r"[_.-](mask|labels?)$")
+_YES = ("yes", "y", "true", "t", "1", "1.0", "x", "✓", "✔", "complete")
+_NO = ("no", "n", "false", "f", "0", "0.0", "-", "", "partial", "incomplete")
 
 
 @dataclass(frozen=True)
@@ -45,28 +46,18 @@ def read_study(origin: StrPath) -> ImageSet:
     if not images.has_pixels:
         raise InputError(f"{origin} holds features. Segmentation needs the images.")
     table = images.table.drop(columns="label", errors="ignore")
-    if "mask" in table:
-        return replace(images, table=table)
-    names = table["image"].tolist()
-    files = {}
-    for folder in {locate(images.root, name).parent for name in names}:
-        beside = [folder, *(base / sub for base in (folder, folder.parent) for sub in _MASK_FOLDERS)]
-        files[folder] = _by_stem([path for own in beside if own.is_dir() for path in own.iterdir()])
-    masks = [_mask_of(locate(images.root, name), files) for name in names]
-    taken = {mask for mask in masks if mask}
-    keep = np.array([locate(images.root, name) not in taken for name in names])
-    if not keep.all():
-        log.info("Taking %s in %s as masks.", counted(int((~keep).sum()), "file"), origin)
-    return replace(images, table=table.assign(mask=[str(mask or "") for mask in masks])).subset(keep)
+    if "complete" in table:
+        table["complete"] = _yes_or_no(images, "complete")
+    images = replace(images, table=table)
+    return images if "mask" in table else _with_masks_beside(images)
 
 
 def read_unannotated(origin: StrPath) -> ImageSet:
-    """Images to segment. Files that are plainly masks, by their folder or their name, are not among them."""
+    """Images to segment. The masks in a folder move to ``skipped``."""
     images = read_unlabelled(origin)
     if not images.has_pixels:
         raise InputError(f"{origin} holds features. Segmentation needs the images.")
-    masks = np.array([images.origin.is_dir() and _is_marked_mask(Path(name)) for name in images.table["image"]])
-    return images.skip({int(row): "taken for a mask, by its folder or its name" for row in np.flatnonzero(masks)})
+    return images.skip(mask_rows(images))
 
 
 def load_annotated(image: Path, mask: Path, mpp: float | None, complete: bool = False) -> Annotated:
@@ -91,7 +82,7 @@ def load_study(images: ImageSet, mpp: float | None, complete: bool = False) -> t
             f"{images.origin} has no outlines. Give a sheet with 'image' and 'mask' columns, "
             "or put each image's annotation file beside it under the same name."
         )
-    loaded, reasons, whole = [], {}, complete | (np.char.lower(images.column("complete")) == "yes")
+    loaded, reasons, whole = [], {}, complete | (images.column("complete") == "yes")
     for row, (path, mask, own) in enumerate(zip(images.paths, images.column("mask"), images.mpps(mpp), strict=True)):
         try:
             if not mask:
@@ -144,30 +135,29 @@ def as_model_classes(
     return [replace(one, objects=[Outline(ours[fold(name)], shape) for name, shape in one.objects]) for one in loaded]
 
 
-def _stem(path: Path) -> str:
-    return re.sub(r"(\.(ome|ndpi|svs|tiff?|geojson|png|jpe?g))*\.\w+$", "", path.name.lower())
+def _yes_or_no(images: ImageSet, column: str) -> list[str]:
+    """A column of answers as people type them, spelt ``yes`` or ``no``. An empty cell says no."""
+    answers = dict.fromkeys(_YES, "yes") | dict.fromkeys(_NO, "no")
+    cells = images.table[column].map(fold)
+    if not cells.isin(answers).all():
+        typed = read_sheet(images.origin)[column]
+        unclear = [f"'{cell}' on line {line}" for line, cell in typed.items() if fold(cell) not in answers]
+        raise InputError(f"{images.origin}: the '{column}' column has {some(unclear, 3)}. Write yes or no.")
+    return [answers[cell] for cell in cells]
 
 
-def _by_stem(files: list[Path]) -> dict[str, list[Path]]:
-    found: dict[str, list[Path]] = {}
-    for path in sorted(set(files)):
-        found.setdefault(_MASK_ENDING.sub("", _stem(path)), []).append(path)
-    return found
+def _with_masks_beside(images: ImageSet) -> ImageSet:
+    """Fill the ``mask`` column with the files that lie beside the images. Masks of no image move to ``skipped``."""
+    reasons = mask_rows(images)
+    is_image = ~np.isin(np.arange(len(images)), list(reasons))
+    masks = np.full(len(images), "", dtype=object)
+    masks[is_image] = [str(mask or "") for mask in masks_beside(images.subset(is_image))]
+    images = replace(images, table=images.table.assign(mask=masks))
 
-
-def _is_marked_mask(path: Path) -> bool:
-    marked = path.parent.name.lower() in _MASK_FOLDERS or bool(_MASK_ENDING.search(_stem(path)))
-    return path.suffix.lower() in (".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg") and marked
-
-
-def _mask_of(image: Path, files: dict[Path, dict[str, list[Path]]]) -> Path | None:
-    if _is_marked_mask(image):
-        return None
-    alike = [path for path in files[image.parent].get(_stem(image), []) if path != image]
-    found = [path for path in alike if path.name.lower().endswith(OUTLINE_SUFFIXES)] or list(
-        filter(_is_marked_mask, alike)
-    )
-    found = found or [path for path in alike if path.suffix.lower() == ".png" != image.suffix.lower()]
-    if len(found) > 1:
-        raise InputError(f"{image} has several annotation files ({some(p.name for p in found)}). Name one in a sheet.")
-    return found[0] if found else None
+    in_use = set(masks)
+    paths = images.paths
+    images = images.skip({row: f"{why}, but not used" for row, why in reasons.items() if str(paths[row]) not in in_use})
+    taken = np.array([str(path) in in_use for path in images.paths])
+    if taken.any():
+        log.info("Taking %s in %s as masks.", counted(int(taken.sum()), "file"), images.origin)
+    return images.subset(~taken)

@@ -15,17 +15,15 @@ _LEAST_CASES = 5
 def overlap_counts(found: list[Outline], wanted: list[Outline], region: BaseGeometry) -> np.ndarray:
     """The ``COUNTS`` of one image, within ``region``. Objects of one class match at an IoU over 0.5.
 
-    An object counts if most of it lies in the region.
+    An object counts if most of it lies in the region. Where classes overlap, the area is the smaller object's,
+    as in training.
     """
     counts = np.zeros(len(COUNTS))
     counts[3] = region.area
+    found_areas, wanted_areas = _uncovered(found), _uncovered(wanted)
     for name in {outline.name for outline in found + wanted}:
-        sides = []
-        for outlines in (found, wanted):
-            whole = np.array([shape for own, shape in outlines if own == name], dtype=object)
-            cut = shapely.intersection(whole, region)
-            sides.append((shapely.disjoint_subset_union_all(cut), cut[shapely.area(cut) > shapely.area(whole) / 2]))
-        (our_area, ours), (their_area, theirs) = sides
+        our_area, ours = _of_class(name, found, found_areas, region)
+        their_area, theirs = _of_class(name, wanted, wanted_areas, region)
         i, j = shapely.STRtree(theirs).query(ours)
         shared = shapely.area(shapely.intersection(ours[i], theirs[j]))
         good = shared > (shapely.area(ours[i]) + shapely.area(theirs[j]) - shared) / 2
@@ -56,8 +54,40 @@ def segmentation_scores(
     return scores
 
 
+def _uncovered(outlines: list[Outline]) -> np.ndarray:
+    """Each outline's shape, less what smaller outlines of other classes cover."""
+    shapes = np.array([shape for _, shape in outlines], dtype=object)
+    names = np.array([name for name, _ in outlines])
+    if len(set(names)) < 2:
+        return shapes
+
+    layer = np.argsort(np.argsort(-shapely.area(shapes), kind="stable"))
+    below, above = shapely.STRtree(shapes).query(shapes, predicate="intersects")
+    covers = (layer[above] > layer[below]) & (names[above] != names[below])
+    covering: dict[int, list[BaseGeometry]] = {}
+    for lower, upper in zip(below[covers], above[covers], strict=True):
+        covering.setdefault(lower, []).append(shapes[upper])
+    for lower, others in covering.items():
+        shapes[lower] -= shapely.union_all(others)
+    return shapes
+
+
+def _of_class(
+    name: str, outlines: list[Outline], uncovered: np.ndarray, region: BaseGeometry
+) -> tuple[BaseGeometry, np.ndarray]:
+    """The area that a class has in ``region``, and its objects there."""
+    own = np.array([outline.name == name for outline in outlines], dtype=bool)
+    whole = np.array([shape for _, shape in outlines], dtype=object)[own]
+    cut = shapely.intersection(whole, region)
+    area = shapely.disjoint_subset_union_all(shapely.intersection(uncovered[own], region))
+    return area, cut[shapely.area(cut) > shapely.area(whole) / 2]
+
+
 def _scores(totals: np.ndarray) -> dict[str, np.ndarray]:
     shared, found, wanted, region, matched, ours, theirs = totals.T
+    # Rounding can leave a part a hair larger than its whole.
+    shared = np.minimum(shared, np.minimum(found, wanted))
+    region = np.maximum(region, wanted)
     with np.errstate(invalid="ignore", divide="ignore"):
         return {
             "dice": 2 * shared / (found + wanted),

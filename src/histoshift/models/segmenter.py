@@ -15,7 +15,7 @@ from histoshift.errors import InputError, RunError, some
 from histoshift.io.files import StrPath, read_json, write_json
 from histoshift.io.inputs import ImageSet
 from histoshift.io.labels import fold
-from histoshift.io.staging import is_control, same_stage
+from histoshift.io.staging import controls, find_stage
 from histoshift.models.store import opened_model
 from histoshift.segment.scale import Scale
 
@@ -82,9 +82,15 @@ class Segmenter:
         for index, member in list(enumerate(self.members))[1:]:
             chains.setdefault(fold(member.disease), []).append(index)
 
-        def of(disease: str, stage: str) -> int:
-            healthy = "disease" in images.table and is_control(disease) and bool(disease or "" not in chains)
-            if not chains or healthy or (stage and same_stage(stage, self.members[0].stage)):
+        if not chains:
+            return [0] * len(images)
+        is_control = controls(images, chains)
+
+        def of(disease: str, stage: str, control: bool) -> int:
+            healthy = "disease" in images.table and control and bool(disease or "" not in chains)
+            stages = [member.stage for member in self.members]
+            place = find_stage(stage, stages) if stage else None
+            if healthy or place == 0:
                 return 0
             only = next(iter(chains.values())) if len(chains) == 1 and (not disease or "" in chains) else None
             if (chain := chains.get(fold(disease), only)) is None:
@@ -93,8 +99,8 @@ class Segmenter:
                 raise InputError(
                     f"{images.origin} {found}. Give a sheet whose 'disease' is one of: {known}, or control."
                 )
-            return next((index for index in chain if stage and same_stage(stage, self.members[index].stage)), chain[-1])
+            return next((index for index in chain if place and stages[index] == stages[place]), chain[-1])
 
-        rows = list(zip(images.column("disease").tolist(), images.column("stage").tolist(), strict=True))
+        rows = list(zip(images.column("disease").tolist(), images.column("stage").tolist(), is_control, strict=True))
         chosen = {row: of(*row) for row in dict.fromkeys(rows)}
         return [chosen[row] for row in rows]

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -69,7 +70,8 @@ class Segmentation(Task):
         loss = (errors * weights).sum() / weights.sum().clamp(min=1)
         if not self.plain_loss:
             loss = loss + 1 - _dice(found * weights, wanted * weights)
-        outputs = {"loss": loss, "dice": _dice((found > 0.5) * weights, wanted * weights)}
+        called = (logs[:, 1:].argmax(dim=1) + 1) * (found > 0.5)
+        outputs = {"loss": loss} | _dice_terms(called, classes, status != LEFT_OUT)
         return outputs | ({"mistakes": (found * weights * (1 - wanted)).mean(dim=(1, 2))} if "search" in batch else {})
 
     def rate_factors(self) -> dict[str, float]:
@@ -100,7 +102,21 @@ def train_segmenter(
         scout = Segmentation(net, recipe.plain_loss, _SCOUT_WEIGHT)
         _fit(scout, windows, [], short, device, seed + 1, checkpoint.with_suffix(".scout"))
         leave_out_unmarked(Finder(net, replace(scale, mpp=None, shrink=1), device), windows + held_out)
-    return _fit(Segmentation(net, recipe.plain_loss, 1.0), windows, held_out, recipe, device, seed, checkpoint)
+    history = _fit(Segmentation(net, recipe.plain_loss, 1.0), windows, held_out, recipe, device, seed, checkpoint)
+    return [with_dice(row) for row in history]
+
+
+def with_dice(row: dict[str, Any]) -> dict[str, Any]:
+    """An epoch's row, with the Dice of all its patches together in place of the Dice's two terms."""
+    result = {}
+    for name, value in row.items():
+        if name.endswith("overlap"):
+            prefix = name.removesuffix("overlap")
+            area = row[f"{prefix}area"]
+            result[f"{prefix}dice"] = value / area if area else np.nan
+        elif not name.endswith("area"):
+            result[name] = value
+    return result
 
 
 def leave_out_unmarked(finder: Finder, windows: list[Window]) -> None:
@@ -151,6 +167,16 @@ def _fit(
     return train(
         task, Feed(recipe.steps, epoch, validation if usable else None), recipe.schedule, device, seed, checkpoint
     )
+
+
+def _dice_terms(called: Tensor, classes: Tensor, known: Tensor) -> dict[str, Tensor]:
+    """Shares of the pixels: those called their true class, and the mean of the called and the true objects' areas."""
+    found = (called > 0) & known
+    wanted = (classes > 0) & known
+    return {
+        "overlap": (wanted & (called == classes)).float().mean(),
+        "area": (found.float().mean() + wanted.float().mean()) / 2,
+    }
 
 
 def _dice(found: Tensor, wanted: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,26 +12,44 @@ from histoshift.histology.tissue import find_tissue
 from histoshift.io.inputs import ImageSet
 from histoshift.io.labels import one_spelling
 from histoshift.io.slides import open_slide
-from histoshift.io.staging import Order, is_control, stage_ranks
+from histoshift.io.staging import Order, controls, find_stage, ordered_stages, stage_ranks
 from histoshift.models.segmenter import Member
 from histoshift.progress import track
 from histoshift.segment.scale import Scale
 from histoshift.workflows.common import short_hashes
 
 
-class Chains:
-    """``members`` names the source and then each stage to adapt to. Masks of later stages are dropped here."""
+def model_order(record: dict[str, Any]) -> Order:
+    """The order of stages that the run of a model found or was given."""
+    return record.get("stage_order") or record["settings"].get("stages")
 
-    def __init__(self, images: ImageSet, order: Order) -> None:
-        if "stage" not in images.table:
-            raise InputError(f"{images.origin} has no stages. Give a sheet with 'image', 'stage' and 'mask' columns.")
-        self._ranks = ranks = stage_ranks(images, order)
-        self.order = [str(images.column("stage")[ranks == rank][0]) for rank in range(ranks.max() + 1)]
+
+def order_from_source(images: ImageSet, given: Order, known: Order) -> list[str]:
+    """The stages in order, from the lowest that ``images`` has. The arguments are those of ``ordered_stages``."""
+    if "stage" not in images.table:
+        raise InputError(f"{images.origin} has no stages. Give a sheet with 'image', 'stage' and 'mask' columns.")
+    order = ordered_stages(images, given, known)
+    lowest = images.column("stage")[stage_ranks(images, order).argmin()]
+    return order[find_stage(lowest, order) :]
+
+
+class Chains:
+    """``members`` names the source and then each stage to adapt to. Masks of later stages are dropped here.
+
+    ``order`` starts with the source's stage, which stays the source's even if all its images are skipped.
+    """
+
+    def __init__(self, images: ImageSet, order: list[str]) -> None:
+        self.order = order
+        places = {stage: find_stage(stage, order) for stage in set(images.column("stage"))}
+        self._ranks = ranks = np.array([places[stage] for stage in images.column("stage")])
         self.images = replace(images, table=images.table.assign(mask=np.where(ranks == 0, images.column("mask"), "")))
         self._usable = images.column("split") != "test"
         self._diseases = diseases = np.array(one_spelling(images.column("disease").tolist()))
-        named = any(not is_control(name) for name in diseases)
-        ill = np.array([not is_control(name) or not (named or name) for name in diseases]) & (ranks > 0) & self._usable
+        control = controls(images)
+        # Where no row names a disease, an empty cell does not mean a control.
+        diseased = diseases == "" if control.all() else ~control
+        ill = diseased & (ranks > 0) & self._usable
         self._steps = sorted(set(zip(diseases[ill].tolist(), ranks[ill].tolist(), strict=True)))
         self.members = [Member("", self.order[0]), *(Member(name, self.order[rank]) for name, rank in self._steps)]
         self.source = self.images.subset((self.images.column("mask") != "") & self._usable).without_lost()
@@ -49,11 +68,11 @@ class Chains:
         disease, rank = self._steps[member - 1]
         return self.images.subset((self._diseases == disease) & (self._ranks == rank) & self._usable)
 
-    def without_masks(self, learnt: list[str]) -> ImageSet:
-        """Every image. The column ``outlined`` marks those whose masks were ``learnt`` from."""
+    def without_masks(self, used: list[str]) -> ImageSet:
+        """Every image. The column ``outlined`` marks those whose masks were ``used`` to train or to validate."""
         table = self.images.table.drop(columns="mask").rename(columns={"outlined": "input_outlined"})
         return replace(
-            self.images, table=table.assign(outlined=np.where(np.isin(short_hashes(self.images), learnt), "yes", ""))
+            self.images, table=table.assign(outlined=np.where(np.isin(short_hashes(self.images), used), "yes", ""))
         )
 
     def warnings(self) -> list[str]:

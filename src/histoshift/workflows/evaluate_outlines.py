@@ -13,6 +13,7 @@ from histoshift.io.corrections import edited
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import ImageSet, locate
 from histoshift.io.labels import Renames, parse_renames
+from histoshift.io.pairing import stem
 from histoshift.io.runs import inside
 from histoshift.io.sheets import read_sheet
 from histoshift.io.slides import Slide
@@ -22,6 +23,7 @@ from histoshift.metrics.groups import group_codes
 from histoshift.metrics.segmentation import overlap_counts, segmentation_scores
 from histoshift.report.page import add_to_report
 from histoshift.report.stages import dice_by_stage
+from histoshift.workflows.corrected import check_same_images
 from histoshift.workflows.trends import staged
 from histoshift.workflows.truth import match_truth, run_images
 
@@ -70,8 +72,10 @@ def evaluate_outlines(
     found, notes = match_truth(run_images(folder, table["image"].tolist()), study)
     if record["command"] == "segment adapt" and (learnt := (table["outlined"] != "").to_numpy() & (found >= 0)).any():
         if (found[~learnt] < 0).all():
-            raise InputError(f"The model learnt from every mask in {truth}. Score on other images.")
-        notes.append(f"Left out {counted(int(learnt.sum()), 'image')} whose masks the model learnt from.")
+            raise InputError(f"The model was trained or validated on every mask in {truth}. Score on other images.")
+        notes.append(
+            f"Left out {counted(int(learnt.sum()), 'image')} whose masks the model learnt from or was validated on."
+        )
         found[learnt] = -1
     if (changed := np.array(edited(folder, table["geojson"].tolist())) & (found >= 0)).any():
         raise InputError(
@@ -85,6 +89,7 @@ def evaluate_outlines(
         own if (own := locate(root, name)).exists() else path
         for name, path in zip(table["image"], study.paths, strict=True)
     ]
+    check_same_images(folder, record, 2 * table["geojson"].tolist(), paths + study.paths)
     study, loaded = load_study(replace(study, table=study.table.assign(image=list(map(str, paths)))), None)
     if study.skipped:
         raise InputError(f"{study.skipped[0][0]}: {study.skipped[0][1]}.")
@@ -130,10 +135,8 @@ def evaluate_outlines(
 
 def _study(truth: Path, table: pd.DataFrame, root: Path) -> ImageSet:
     if not truth.name.lower().endswith(OUTLINE_SUFFIXES):
-        return read_study(truth)
-    names = [
-        name for name in table["image"] if len(table) == 1 or locate(root, name).stem == truth.name.partition(".")[0]
-    ]
+        return read_study(truth).without_lost()
+    names = [name for name in table["image"] if len(table) == 1 or stem(locate(root, name)) == stem(truth)]
     if len(names) != 1:
         raise InputError(f"{truth} is not named like one of the run's images. Give a sheet with 'image' and 'mask'.")
     return ImageSet(truth, root, pd.DataFrame({"image": names, "mask": [str(truth.resolve())]}, dtype=object))

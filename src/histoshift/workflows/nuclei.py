@@ -21,6 +21,7 @@ from histoshift.models.counting import nucleus_counter, nucleus_shapes, steps_in
 from histoshift.models.embedding import Hardware, hash_images
 from histoshift.report.nuclei import step_pictures
 from histoshift.report.page import write_report
+from histoshift.workflows.case_totals import write_cases
 from histoshift.workflows.common import (
     Result,
     finished,
@@ -71,6 +72,7 @@ def nuclei(
             study.table[["image"]].join(table), study.table.drop(columns="mpp", errors="ignore")
         )
         write_table(run.stage / "nuclei.csv", table)
+        write_cases(run, study, table[["count"]])
         if len(guessed := table["mpp"][table["mpp_from"] == "nuclei"]):
             run.warn(
                 f"For {counted(len(guessed), 'image')} with no resolution, it was guessed from the nuclei's size "

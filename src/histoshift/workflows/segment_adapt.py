@@ -26,17 +26,16 @@ from histoshift.segment.gradual import DEFAULT, PAPER, Adaptation, Plan, Stage
 from histoshift.segment.sampling import Sample, sample_patches
 from histoshift.segment.steps import STEPS, Step
 from histoshift.segment.windows import cut_windows
-from histoshift.workflows.chains import Chains, readable
+from histoshift.workflows.chains import Chains, model_order, order_from_source, readable
 from histoshift.workflows.common import (
     Result,
     finished,
     input_paths,
     plain_settings,
     record_inputs,
-    record_learnt,
     short_hashes,
 )
-from histoshift.workflows.held_out import hold_out
+from histoshift.workflows.held_out import Division, hold_out, record_division
 from histoshift.workflows.outlines import write_outlines, write_segment_report
 from histoshift.workflows.trends import write_trends
 
@@ -79,15 +78,17 @@ def segment_adapt(
     if len(source_model.members) > 1:
         raise InputError(f"{run} is already adapted. Give the run of 'segment train' that it started from.")
     plan, images = plan.for_network(source_model.encoder is None), read_study(study)
-    Chains(images, stages)
+    order = order_from_source(images, stages, model_order(earlier))
+    Chains(images, order)
     images.mpps(mpp)
     with new_run(out, "segment adapt", settings, input_paths(images, also=[run]), overwrite=overwrite) as output:
-        chains = Chains(readable(hash_images(images), mpp, source_model.scale), stages)
+        chains = Chains(readable(hash_images(images), mpp, source_model.scale), order)
         for warning in chains.warnings():
             output.warn(warning)
         output.record |= {"renames": earlier["renames"], "stage_order": chains.order, "plan": asdict(plan)}
         machine = choose_device(device, precision)
-        adaptation, source = _prepare(chains, source_model, earlier, plan, (prior, step), mpp, machine)
+        adaptation, source, division = _prepare(chains, source_model, earlier, plan, (prior, step), mpp, machine)
+        record_division(output, source, division, earlier)
         model = replace(source_model, folder=output.stage / "model", members=chains.members)
         model.choose(chains.images)
         model.save(0, adaptation.original)
@@ -96,15 +97,14 @@ def segment_adapt(
         shown = _follow(
             output, chains, model, adaptation, source, data_hash(job, source.table.to_dict("list")), settings
         )
-        record_learnt(output, source, also=earlier.get("learnt_from", []))
-        unlabelled = chains.without_masks(output.record["learnt_from"])
+        unlabelled = chains.without_masks(output.record["learnt_from"] + output.record["held_out"])
         unlabelled, table = write_outlines(
             output, model, unlabelled, mpp, Hardware(device, precision, cache), before=True
         )
         record_inputs(output, source=source, target=unlabelled)
         answer = _answer(output.record["stages"], table)
         overlays = _before_and_after(output, model, unlabelled, table)
-        values = {"stages": shown[:_MOST_SHOWN], "trends": write_trends(output, table)}
+        values = {"stages": shown[:_MOST_SHOWN], "trends": write_trends(output, unlabelled, table)}
         write_segment_report(output, model, "A model carried through the stages", answer, overlays, "gradual", **values)
         return finished(output, table, *answer)
 
@@ -130,23 +130,39 @@ def _plan(settings: dict[str, Any], prior: object, step: object) -> Plan:
 
 def _prepare(
     chains: Chains, model: Segmenter, earlier: dict[str, Any], plan: Plan, own: tuple, mpp: float | None, device: Device
-) -> tuple[Adaptation, ImageSet]:
+) -> tuple[Adaptation, ImageSet, Division]:
     """Read the source as training did, holding the same cases out. ``own`` is a caller's own prior and step, if any."""
-    source, loaded = load_study(chains.source, mpp, earlier["settings"]["complete"])
+    source, loaded = load_study(_without_old_masks(chains.source, earlier), mpp, earlier["settings"]["complete"])
     loaded = as_model_classes(loaded, model.classes, earlier["renames"], {}, source.origin)
     if not (outlines := [shape for one in loaded for _, shape in one.objects]):
         raise InputError(f"{source.origin} has no foreground in its lowest stage. Outline some objects there.")
     if (held := np.isin(short_hashes(source), earlier.get("held_out", []))).any() and not held.all():
         source = replace(source, table=source.table.assign(split=np.where(held, "val", "train")))
+    division = hold_out(source, loaded, earlier["settings"]["seed"])
     windows, held_out = (
         cut_windows(parts, model.classes, model.scale, plan.recipe.side // 2, 0)
-        for parts in hold_out(source, loaded, earlier["settings"]["seed"])
+        for parts in (division.training, division.validation)
     )
     prior, step = (
         own[0] if callable(own[0]) else PRIORS[plan.prior](outlines),
         own[1] if callable(own[1]) else STEPS[plan.step],
     )
-    return Adaptation.start(model.network(), windows, held_out, model.scale, plan, prior, step, device), source
+    adaptation = Adaptation.start(model.network(), windows, held_out, model.scale, plan, prior, step, device)
+    return adaptation, source, division
+
+
+def _without_old_masks(source: ImageSet, earlier: dict[str, Any]) -> ImageSet:
+    """Skip the masks that a correction replaced in training, so that the model does not unlearn it."""
+    corrections = earlier.get("corrected", {})
+    reason = "the model learnt from a correction of its outlines; give that file as its mask"
+    rows = enumerate(zip(short_hashes(source), source.column("mask"), strict=True))
+    return source.skip(
+        {
+            row: reason
+            for row, (image, mask) in rows
+            if image in corrections and corrections[image] != file_hash(locate(source.root, mask))
+        }
+    )
 
 
 def _follow(
