@@ -53,7 +53,7 @@ def foci(sites):
 
         def called(size, foci, healthy=healthy, sick=sick):
             tiles = (np.vstack([rng.choice(healthy, size - foci), rng.choice(sick, foci)]) for _ in range(200))
-            return 100 * np.mean([pool_tiles(one, np.array([False, True]))[1] > 0.5 for one in tiles])
+            return 100 * np.mean([pool_tiles(one, np.array([0, 1]))[1] > 0.5 for one in tiles])
 
         yield [
             f"{source} to {target}",

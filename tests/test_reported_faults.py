@@ -85,7 +85,7 @@ def test_a_model_says_when_it_is_scored_on_what_it_learnt_from(run, sites, segme
     seen = histoshift.predict(run, sites / "source", tmp_path / "a")
     assert "learnt from 40 images" in str(histoshift.evaluate(seen.path, sites / "source"))
     assert "learnt from" not in str(histoshift.predict(run, sites / "target", tmp_path / "b"))
-    assert "learnt from 3 images" in str(histoshift.segment_run(segmenter, study, tmp_path / "c", mpp=0.5))
+    assert "learnt from 2 images" in str(histoshift.segment_run(segmenter, study, tmp_path / "c", mpp=0.5))
 
 
 def test_every_lossless_form_of_a_picture_gets_one_prediction(run, sites, tmp_path):

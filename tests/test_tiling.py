@@ -10,7 +10,7 @@ from histoshift.metrics.pooling import pool_tiles
 from histoshift.viewer.results import Results
 from tests.helpers import error_of, read_table
 
-SICK = np.array([False, True])
+SICK = np.array([0, 1])
 
 
 def pooled(p):

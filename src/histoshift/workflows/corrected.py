@@ -77,7 +77,7 @@ def with_corrections(run: Run, study: ImageSet, folders: list[Path]) -> ImageSet
         raise InputError(f"{some(folders)} has corrections only of 'test' rows, which no fit uses. Correct others.")
     if "case" in table:
         table["case"] = one_spelling(table["case"])
-    return replace(study, table=table, hashes=hashes, lost=joined_rows(study.lost, added.lost))
+    return replace(study, table=table, hashes=hashes, stamps=[], lost=joined_rows(study.lost, added.lost))
 
 
 def _corrections_of(run: Run, folder: Path, study: ImageSet) -> pd.DataFrame:

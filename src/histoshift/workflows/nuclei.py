@@ -36,7 +36,7 @@ from histoshift.workflows.per_image import cached_results
 _CLASS = "Nucleus"
 _EXAMPLES, _EXAMPLE_MICRONS, _MOST_ROWS = 4, 130, 200
 # Raise this whenever the same image would give other nuclei, so that old cache entries are passed over.
-_PIPELINE = 2
+_PIPELINE = 3
 
 
 def nuclei(
@@ -60,7 +60,7 @@ def nuclei(
             row: (data_hash("nuclei", _PIPELINE, key, own), (path, own)) for row, (key, path, own) in enumerate(pairs)
         }
         rows, failures = {}, {}
-        for row, found in cached_results(run, Hardware(cache=cache, cluster=cluster), nucleus_counter, jobs):
+        for row, found in cached_results(run, study, Hardware(cache=cache, cluster=cluster), nucleus_counter, jobs):
             if isinstance(found, ImageError):
                 failures[row] = str(found)
             else:

@@ -26,7 +26,7 @@ from histoshift.workflows.per_image import cached_results
 
 MOST_OVERLAYS = 8
 # Raise this whenever the same slide and model would give other outlines, so that old cache entries are passed over.
-_PIPELINE = 3
+_PIPELINE = 4
 _COLUMNS = "image id class area_px area_um2 perimeter_um circularity confidence x y at_edge".split()  # noqa: SIM905
 
 
@@ -98,6 +98,7 @@ def _outlined(
     jobs = {row: (keys[row], (paths[row], mpps[row], members[row])) for row in sorted(members, key=members.__getitem__)}
     for row, result in cached_results(
         run,
+        study,
         hardware,
         partial(Outliner, replace(model, folder=model.folder.absolute()), hardware.device, device.precision),
         jobs,
