@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.common import PAIRS, colon_sites, parser, print_table
 from benchmarks.sweep import fitted, seed_range
 from histoshift.methods import RobustUDALSP
-from histoshift.methods.asking import most_useful
+from histoshift.methods.label_queue import most_useful
 from histoshift.metrics.audit import draw_sample, stratified_counts, weighted_scores
 
 NAMES = ("accuracy", "sensitivity", "specificity", "precision", "negative_predictive_value")

@@ -73,8 +73,8 @@ def skada_losses():
 def our_losses():
     from types import SimpleNamespace
 
-    from histoshift.deep import losses
-    from histoshift.deep.baselines import CDAN
+    from histoshift.networks import transfer_losses as losses
+    from histoshift.networks.adaptation_baselines import CDAN
 
     source, target, critic, widths = inputs()
     rows = torch.cat([source, target])

@@ -117,7 +117,7 @@ def main():
         seconds, features = measure(options.child[0], Path(options.child[1]), options.child[2])
         print("\n" + json.dumps({"rate": len(features) / seconds, "features": features[:100].tolist()}))
         return
-    from histoshift.deep.weights import find_encoder
+    from histoshift.networks.weights import find_encoder
 
     names = (
         ("float32", "int8", "TIAToolbox", "DataLoader")

@@ -10,12 +10,12 @@ import histoshift
 from benchmarks.common import parser, print_table, timed
 from histoshift.device import choose_device
 from histoshift.histology.tissue import find_tissue
-from histoshift.io.shapes import Outline
-from histoshift.io.slides import open_slide
-from histoshift.io.studies import load_annotated
+from histoshift.io.annotations.shapes import Outline
+from histoshift.io.annotations.studies import load_annotated
+from histoshift.io.images.slide import open_slide
 from histoshift.metrics.segmentation import overlap_counts
-from histoshift.models.segmenter import Segmenter
-from histoshift.segment.finding import Finder
+from histoshift.segmentation.segmenter import Segmenter
+from histoshift.segmentation.tiled_inference import Finder
 
 
 def train(kidney, out, keep):

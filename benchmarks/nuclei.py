@@ -41,10 +41,10 @@ def main():
     options = parser(__doc__, peers=True).parse_args()
     import histoshift
     from benchmarks.stages import dice
-    from histoshift.io.annotations import read_outlines
-    from histoshift.io.shapes import paint
-    from histoshift.io.slides import open_slide
-    from histoshift.models.counting import count_nuclei
+    from histoshift.features.nuclei import count_nuclei
+    from histoshift.io.annotations.reading import read_outlines
+    from histoshift.io.annotations.shapes import paint
+    from histoshift.io.images.slide import open_slide
 
     paths, rows = sorted((options.data / "nuclei").resolve().glob("*.jpg")), []
     with tempfile.TemporaryDirectory() as out:

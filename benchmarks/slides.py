@@ -66,7 +66,7 @@ def build_slide(source, path, side, tissue):
 def export_network(model, path):
     import torch
 
-    from histoshift.models.segmenter import Segmenter
+    from histoshift.segmentation.segmenter import Segmenter
 
     segmenter = Segmenter.load(model)
     torch.jit.trace(segmenter.network(), torch.zeros(1, 512, 512, 3)).save(path)
@@ -102,8 +102,8 @@ def ours(slide, model, precision, out):
 
 
 def dice(file, kidney):
-    from histoshift.io.shapes import Outline
-    from histoshift.io.studies import load_annotated
+    from histoshift.io.annotations.shapes import Outline
+    from histoshift.io.annotations.studies import load_annotated
     from histoshift.metrics.segmentation import overlap_counts
 
     sides = [load_annotated(kidney / "hubmap-test.tif", path, None) for path in (file, kidney / "hubmap-test.geojson")]

@@ -18,7 +18,7 @@ import histoshift
 from benchmarks.common import in_process, parser, print_table, timed
 from benchmarks.deep import sample
 from benchmarks.slides import build_slide, export_network
-from histoshift.deep.weights import find_encoder
+from histoshift.networks.weights import find_encoder
 
 SIZES = {"small": 1, "large": 10}
 

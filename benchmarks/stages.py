@@ -10,11 +10,11 @@ import pandas as pd
 
 import histoshift
 from benchmarks.common import parser, print_table, timed
-from histoshift.io.annotations import read_outlines
+from histoshift.io.annotations.reading import read_outlines
+from histoshift.io.annotations.shapes import paint
 from histoshift.io.files import read_json
-from histoshift.io.images import read_image
-from histoshift.io.shapes import paint
-from histoshift.io.slides import Slide
+from histoshift.io.images.photos import read_image
+from histoshift.io.images.slide import Slide
 from histoshift.metrics.intervals import percentiles, resampled_weights
 
 ABLATIONS = {

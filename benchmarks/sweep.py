@@ -9,8 +9,8 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.common import PAIRS, PREVALENCES, colon_sites, parser, print_table
 from histoshift.catalog import method_name
+from histoshift.classification.fitting import make_estimator
 from histoshift.methods import RobustUDALSP
-from histoshift.models.fitting import make_estimator
 
 
 def fitted(model, source, target, rows, among=slice(None), **known):

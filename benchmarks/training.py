@@ -14,8 +14,8 @@ from torchvision.transforms import v2
 
 import histoshift
 from benchmarks.common import parser, print_table
-from histoshift.deep.unet import UNet
-from histoshift.deep.weights import find_encoder
+from histoshift.networks.unet import UNet
+from histoshift.networks.weights import find_encoder
 from histoshift.progress import listen
 
 STEPS, WARM = 24, 4

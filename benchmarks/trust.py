@@ -9,16 +9,16 @@ import pandas as pd
 from sklearn.metrics import pair_confusion_matrix
 
 from benchmarks.common import PAIRS, PREVALENCES, SITES, colon_sites, parser, print_table
-from histoshift.io.features import Features
-from histoshift.io.images import encode_image, read_image
+from histoshift.classification.predictor import SURE
+from histoshift.classification.unfamiliar import Screen
+from histoshift.features.copies import copy_groups
+from histoshift.features.embedding import Embedder, Hardware
+from histoshift.features.tiles import Tiling
+from histoshift.io.feature_files import Features
+from histoshift.io.images.photos import encode_image, read_image
 from histoshift.io.inputs import read_images
 from histoshift.metrics.calibration import brier_score, calibration_error, prevalence_interval
-from histoshift.models.duplicates import copy_groups
-from histoshift.models.embedding import Embedder, Hardware
-from histoshift.models.predictor import SURE
-from histoshift.models.screen import Screen
-from histoshift.models.store import open_encoder
-from histoshift.models.tiles import Tiling
+from histoshift.runs.model_folder import open_encoder
 
 DRAW = ["source", "target", "seed"]
 

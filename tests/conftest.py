@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import histoshift
-from histoshift.workflows.demo import draw_sites
+from histoshift.commands.demo import draw_sites
 from tests.helpers import annotate, discs, field, write_encoder
 
 

@@ -12,8 +12,8 @@ import torch
 from typer.testing import CliRunner
 
 from histoshift.cli.main import app
-from histoshift.io.qupath import feature, write_geojson
-from histoshift.io.shapes import Outline, paint
+from histoshift.io.annotations.qupath import feature, write_geojson
+from histoshift.io.annotations.shapes import Outline, paint
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real data in ../shared is absent")

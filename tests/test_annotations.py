@@ -10,12 +10,12 @@ import tifffile
 from PIL import Image
 
 from histoshift.errors import InputError
-from histoshift.io.annotations import read_outlines
-from histoshift.io.qupath import snapped, write_mask
-from histoshift.io.shapes import Outline, paint, trace
-from histoshift.io.slides import Slide
-from histoshift.io.staging import stage_order
-from histoshift.io.studies import load_study, named_classes, read_study, read_unannotated
+from histoshift.io.annotations.qupath import snapped, write_mask
+from histoshift.io.annotations.reading import read_outlines
+from histoshift.io.annotations.shapes import Outline, paint, trace
+from histoshift.io.annotations.studies import load_study, named_classes, read_study, read_unannotated
+from histoshift.io.images.slide import Slide
+from histoshift.io.tables.stages import stage_order
 from tests.helpers import DATA, annotate, field, needs_data
 
 RING = shapely.box(10, 10, 50, 50) - shapely.box(20, 20, 30, 30)

@@ -6,10 +6,10 @@ import safetensors.torch
 from PIL import Image, PngImagePlugin
 
 import histoshift
-from histoshift.methods.asking import most_useful
+from histoshift.evaluation.audit import Audit, score_audit
+from histoshift.methods.label_queue import most_useful
 from histoshift.metrics.audit import draw_sample, stratified_counts, weighted_scores
 from histoshift.report import page
-from histoshift.workflows.audit import Audit, score_audit
 from tests.helpers import cli, error_of, read_table
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import histoshift
 from histoshift.errors import SettingError
-from histoshift.io import blobs
-from histoshift.io.cache import Cache, cache_file
+from histoshift.features import blob_store as blobs
+from histoshift.features.cache import Cache, cache_file
 
 KEYS = [str(number) for number in range(30)]
 

@@ -7,8 +7,8 @@ import pytest
 
 import histoshift
 from histoshift.cli import main, segment
-from histoshift.deep.weights import find_encoder
 from histoshift.errors import WeightsError
+from histoshift.networks.weights import find_encoder
 from tests.helpers import cli
 
 

@@ -2,8 +2,8 @@ import struct
 
 import openslide
 
-from histoshift.io import dicom
-from histoshift.io.companions import files_of
+from histoshift.io.images import dicom
+from histoshift.io.images.companions import files_of
 from tests.helpers import DATA, needs_data
 
 

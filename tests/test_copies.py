@@ -9,10 +9,10 @@ from PIL import Image
 
 import histoshift
 from histoshift.errors import InputError
+from histoshift.features.copies import copy_groups, copy_groups_of_files
 from histoshift.histology.copies import components, fingerprint, matching_pairs
-from histoshift.io.images import read_image
+from histoshift.io.images.photos import read_image
 from histoshift.io.inputs import read_images
-from histoshift.models.duplicates import copy_groups, copy_groups_of_files
 from tests.helpers import DATA, needs_data, read_table
 
 

@@ -5,11 +5,12 @@ import pytest
 import torch
 
 import histoshift
-from histoshift.deep import baselines, losses
-from histoshift.deep.backbone import load_backbone
-from histoshift.deep.dcan import DCAN
-from histoshift.deep.weights import find_encoder
 from histoshift.methods import NetworkHead
+from histoshift.networks import adaptation_baselines as baselines
+from histoshift.networks import transfer_losses as losses
+from histoshift.networks.backbone import load_backbone
+from histoshift.networks.dcan import DCAN
+from histoshift.networks.weights import find_encoder
 from tests.helpers import error_of, write_encoder
 
 ROWS = torch.randn(12, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64)

@@ -10,12 +10,12 @@ from PIL import Image
 from timm.layers import SwiGLUPacked
 
 import histoshift
-from histoshift.deep.backbone import load_backbone
-from histoshift.deep.dinov2 import DINOv2
-from histoshift.deep.weights import find_encoder
 from histoshift.device import choose_device
 from histoshift.errors import WeightsError
-from histoshift.io.cache import cache_file
+from histoshift.features.cache import cache_file
+from histoshift.networks.backbone import load_backbone
+from histoshift.networks.dinov2 import DINOv2
+from histoshift.networks.weights import find_encoder
 from tests.helpers import error_of, write_encoder
 
 VIT = {"img_size": 64, "depth": 2, "embed_dim": 48, "num_heads": 2}

@@ -11,11 +11,11 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from histoshift.catalog import METHODS
+from histoshift.classification.fitting import make_estimator
 from histoshift.errors import SettingError
 from histoshift.methods import RobustUDALSP, base
 from histoshift.methods.extremes import ordinary_rows
 from histoshift.methods.familiarity import Familiarity
-from histoshift.models.fitting import make_estimator
 from tests.helpers import shifted_blobs
 
 Xs, ys, Xt, yt = shifted_blobs(source=(30, 30), target=(20, 20))

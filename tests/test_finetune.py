@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 
 import histoshift
-from histoshift.deep.training import Feed, Schedule, Task, train
 from histoshift.device import Device
 from histoshift.metrics.splits import split_groups
+from histoshift.networks.training import Feed, Schedule, Task, train
 from histoshift.progress import listen
 from tests.helpers import error_of, read_table
 

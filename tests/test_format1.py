@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import histoshift
-from histoshift.io.runs import read_run
-from histoshift.viewer.results import Results
+from histoshift.runs.folder import read_run
+from histoshift.viewer.opened_run import Results
 from tests.helpers import read_table
 
 RUNS = [

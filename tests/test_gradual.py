@@ -10,20 +10,21 @@ import torch
 
 import histoshift
 from benchmarks.chains import search
-from histoshift.deep.pixels import PixelNetwork
-from histoshift.deep.training import Schedule
 from histoshift.device import Device
 from histoshift.errors import InputError
+from histoshift.io.annotations.shapes import paint
 from histoshift.io.inputs import ImageSet
-from histoshift.io.shapes import paint
-from histoshift.io.staging import controls, ordered_stages, stage_ranks
-from histoshift.models.segmenter import Member, Segmenter
-from histoshift.segment import gap, guard
-from histoshift.segment.control import CirclePrior, accepted, patch_cost, source_prior
-from histoshift.segment.labelling import Guess, guess
-from histoshift.segment.sampling import Sample
-from histoshift.segment.steps import STEPS
-from histoshift.segment.windows import LEFT_OUT, STATUS
+from histoshift.io.tables.stages import controls, ordered_stages, stage_ranks
+from histoshift.networks.pixel_network import PixelNetwork
+from histoshift.networks.training import Schedule
+from histoshift.segmentation import domain_gap as gap
+from histoshift.segmentation import guard
+from histoshift.segmentation.adaptation_control import CirclePrior, accepted, patch_cost, source_prior
+from histoshift.segmentation.pseudo_labels import Guess, guess
+from histoshift.segmentation.segmenter import Member, Segmenter
+from histoshift.segmentation.self_training import STEPS
+from histoshift.segmentation.stage_patches import Sample
+from histoshift.segmentation.windows import LEFT_OUT, STATUS
 from tests.helpers import discs, error_of, read_table
 
 QUICK = {"patches": 8, "rounds": 2, "mpp": 0.5}

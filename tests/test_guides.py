@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from histoshift.deep.weights import carried_folder, find_encoder, write_timm_folder
+from histoshift.networks.weights import carried_folder, find_encoder, write_timm_folder
 from histoshift.viewer.view import Viewer
 from tests.helpers import cells, cli, read_table
 

@@ -15,8 +15,8 @@ from histoshift.io.contents import image_hash
 from histoshift.io.inputs import read_images
 from histoshift.io.matching import Named, match_images
 from histoshift.progress import listen
-from histoshift.viewer.labelling import Labelling
-from histoshift.viewer.results import Results
+from histoshift.viewer.label_queues import Labelling
+from histoshift.viewer.opened_run import Results
 from tests.helpers import error_of, read_table, shifted_blobs, write_npz
 
 only_linux = pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid these file names")

@@ -7,7 +7,7 @@ import pytest
 
 from histoshift.errors import InputError
 from histoshift.io.inputs import read_images, read_labelled, read_unlabelled
-from histoshift.io.sheets import read_sheet, write_table
+from histoshift.io.tables.sheets import read_sheet, write_table
 
 CLEAN = "image,label,case\na/1.png,benign,007\na/2.png,benign,007\nb/é.png,malignant,12\n"
 ROWS = [["a/1.png", "benign", "007"], ["a/2.png", "benign", "007"], ["b/é.png", "malignant", "12"]]

@@ -14,10 +14,10 @@ import pytest
 from PIL import Image
 
 from histoshift.errors import HistoshiftError, InputError, LimitError
-from histoshift.io.annotations import read_outlines
-from histoshift.io.images import read_image
+from histoshift.io.annotations.reading import read_outlines
+from histoshift.io.images.photos import read_image
+from histoshift.io.images.slide import Slide, open_slide
 from histoshift.io.inputs import read_images
-from histoshift.io.slides import Slide, open_slide
 
 SLIDE = Slide(4000, 4000, [1], None, False)
 SQUARE = [[10, 10], [90, 10], [90, 90], [10, 90], [10, 10]]

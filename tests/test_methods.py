@@ -9,9 +9,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from histoshift.catalog import METHODS
+from histoshift.classification.fitting import make_estimator
 from histoshift.errors import SettingError
-from histoshift.io.cache import pack
-from histoshift.models.fitting import make_estimator
+from histoshift.features.cache import pack
 from tests.helpers import shifted_blobs
 
 NAMES = np.array(["benign", "malignant", "other"])

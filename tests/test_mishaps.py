@@ -14,11 +14,11 @@ import pytest
 
 import histoshift
 import histoshift.progress
-from histoshift.deep.weights import carried_folder, find_encoder, write_timm_folder
 from histoshift.errors import RunError
-from histoshift.io.cache import Cache
+from histoshift.features.cache import Cache
 from histoshift.io.files import file_hash
-from histoshift.io.runs import read_run
+from histoshift.networks.weights import carried_folder, find_encoder, write_timm_folder
+from histoshift.runs.folder import read_run
 from tests.helpers import cli, error_of
 
 COMMANDS = [

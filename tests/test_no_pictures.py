@@ -8,9 +8,9 @@ import safetensors.numpy
 from PIL import Image
 
 import histoshift
-from histoshift.io.cache import Cache
-from histoshift.io.images import read_image
-from histoshift.models.segmenter import Segmenter
+from histoshift.features.cache import Cache
+from histoshift.io.images.photos import read_image
+from histoshift.segmentation.segmenter import Segmenter
 
 #: All that a tile may carry beside the encoder's vector. A picture of 16 by 16 grey pixels would not fit.
 MOST_BYTES = 240

@@ -7,10 +7,10 @@ import shapely
 from PIL import Image
 
 import histoshift
+from histoshift.classification.intermediate_sets import two_clusters
+from histoshift.features.nuclei import count_nuclei, nucleus_shapes
 from histoshift.histology import nuclei
-from histoshift.io.images import read_image
-from histoshift.models.counting import count_nuclei, nucleus_shapes
-from histoshift.models.intermediate import two_clusters
+from histoshift.io.images.photos import read_image
 from tests.helpers import DATA, cells, needs_data, read_table
 from tests.oracles import nuclei as oracle
 

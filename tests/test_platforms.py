@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import histoshift
-from histoshift.deep.pixels import PixelNetwork
 from histoshift.device import memory_format
+from histoshift.networks.pixel_network import PixelNetwork
 from tests.helpers import cli, error_of, read_table
 
 

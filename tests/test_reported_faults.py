@@ -14,9 +14,9 @@ from PIL import Image
 import histoshift
 from histoshift.errors import ImageError
 from histoshift.histology.tissue import find_tissue
-from histoshift.io.annotations import read_outlines
+from histoshift.io.annotations.reading import read_outlines
 from histoshift.io.files import file_hash
-from histoshift.io.slides import open_slide
+from histoshift.io.images.slide import open_slide
 from tests.helpers import error_of, field, read_table
 
 

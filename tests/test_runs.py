@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from histoshift.errors import RunError
-from histoshift.io.runs import new_run, read_run
+from histoshift.runs.folder import new_run, read_run
 
 
 def write(out, name="table.csv", text="new", inputs=(), overwrite=False):

@@ -9,18 +9,18 @@ import torch
 from PIL import Image
 
 import histoshift
-from histoshift.deep.pixels import PixelNetwork
-from histoshift.deep.unet import OriginalUNet
 from histoshift.device import Device
 from histoshift.histology.tissue import find_tissue
-from histoshift.io.shapes import Outline, paint
-from histoshift.io.slides import Picture
-from histoshift.io.studies import load_annotated
+from histoshift.io.annotations.shapes import Outline, paint
+from histoshift.io.annotations.studies import load_annotated
+from histoshift.io.images.slide import Picture
 from histoshift.metrics.segmentation import overlap_counts, segmentation_scores
-from histoshift.segment import finding
-from histoshift.segment.learning import Segmentation, leave_out_unmarked, with_dice
-from histoshift.segment.scale import Scale
-from histoshift.segment.windows import KNOWN, LEFT_OUT, STATUS, UNSURE, Window, cut_windows
+from histoshift.networks.pixel_network import PixelNetwork
+from histoshift.networks.unet import OriginalUNet
+from histoshift.segmentation import tiled_inference as finding
+from histoshift.segmentation.scale import Scale
+from histoshift.segmentation.training import Segmentation, leave_out_unmarked, with_dice
+from histoshift.segmentation.windows import KNOWN, LEFT_OUT, STATUS, UNSURE, Window, cut_windows
 from tests.helpers import annotate, discs, error_of, field, read_table
 
 

@@ -8,9 +8,9 @@ from sklearn.metrics import cohen_kappa_score, recall_score
 
 import histoshift
 from histoshift.errors import SettingError
-from histoshift.io.format1 import stored_severity
-from histoshift.io.severity import Severity
+from histoshift.io.tables.severity import Severity
 from histoshift.metrics.pooling import pool_tiles
+from histoshift.runs.format1 import stored_severity
 from tests.helpers import cli, error_of, read_table, write_npz
 
 

@@ -10,9 +10,9 @@ from PIL import Image
 import histoshift
 from histoshift.errors import ImageError
 from histoshift.histology.tissue import find_tissue, tissue_mask
-from histoshift.io import slides
+from histoshift.io.images import slide as slides
+from histoshift.io.images.slide import open_slide
 from histoshift.io.inputs import read_images
-from histoshift.io.slides import open_slide
 from tests.helpers import DATA, needs_data
 
 PIXELS = cv2.resize(np.random.default_rng(0).integers(0, 256, (20, 30, 3), dtype=np.uint8), (701, 503))
@@ -47,7 +47,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_tiff_layout_reads_alike(layout, tmp_path, monkeypatch):
-    monkeypatch.setattr("histoshift.io.tiffs.PHOTO_PIXELS", 0)
+    monkeypatch.setattr("histoshift.io.images.tiffs.PHOTO_PIXELS", 0)
     monkeypatch.setattr(slides, "_BAND_PIXELS", 20_000)
     LAYOUTS[layout](tmp_path / "a.tif")
     with open_slide(tmp_path / "a.tif") as slide:

@@ -7,7 +7,7 @@ from PIL import Image
 
 import histoshift
 from histoshift.histology.stain import STANDARD, estimate_stains, macenko
-from histoshift.io.images import encode_image, read_image
+from histoshift.io.images.photos import encode_image, read_image
 from tests.helpers import DATA, error_of, needs_data, read_table
 from tests.oracles.macenko import normalise
 

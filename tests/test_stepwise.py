@@ -10,18 +10,18 @@ import torchvision
 from PIL import Image
 
 import histoshift
-from histoshift.deep import alexnet
-from histoshift.deep.backbone import load_backbone
-from histoshift.deep.looks import activation_map, filter_responses
-from histoshift.deep.weights import find_encoder, from_file
-from histoshift.io.images import read_image
+from histoshift.classification.intermediate_sets import tissue_patches
+from histoshift.classification.stepwise import prepare, read_chain
+from histoshift.features.embedding import hash_images, survey_images
+from histoshift.io.annotations.studies import read_study
+from histoshift.io.images.photos import read_image
 from histoshift.io.inputs import read_images
-from histoshift.io.runs import Run
-from histoshift.io.studies import read_study
-from histoshift.models.embedding import hash_images, survey_images
-from histoshift.models.intermediate import tissue_patches
+from histoshift.networks import alexnet
+from histoshift.networks.activations import activation_map, filter_responses
+from histoshift.networks.backbone import load_backbone
+from histoshift.networks.weights import find_encoder, from_file
 from histoshift.progress import listen
-from histoshift.workflows.stepwise import prepare, read_chain
+from histoshift.runs.folder import Run
 from tests.helpers import annotate, cells, error_of, field, read_table, write_encoder
 
 QUICK = {"epochs": 2, "batch_size": 8}

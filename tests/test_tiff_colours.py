@@ -10,8 +10,8 @@ import tifffile
 from PIL import Image
 
 from histoshift.errors import ImageError
-from histoshift.io.images import read_image
-from histoshift.io.slides import open_slide
+from histoshift.io.images.photos import read_image
+from histoshift.io.images.slide import open_slide
 
 RGB = cv2.resize(np.random.default_rng(0).integers(120, 256, (3, 4, 3), dtype=np.uint8), (90, 70))
 GREY = RGB[..., 0]
@@ -74,7 +74,7 @@ def test_every_form_gives_the_same_pixels_whole_and_streamed(name, layout, tmp_p
         tifffile.imwrite(paths[1], np.moveaxis(stored, 2, 0), planarconfig="separate", **options, **layout)
 
     whole = [pixels_of(path) for path in paths]
-    monkeypatch.setattr("histoshift.io.tiffs.PHOTO_PIXELS", 0)
+    monkeypatch.setattr("histoshift.io.images.tiffs.PHOTO_PIXELS", 0)
     for path, pixels in zip(paths, whole, strict=True):
         assert np.abs(pixels - np.atleast_3d(expected).astype(float)).max() <= tolerance
         np.testing.assert_array_equal(pixels_of(path), pixels)
@@ -100,7 +100,7 @@ def test_subsampled_ycbcr_is_read_right_or_refused_as_such(compression, tmp_path
 
     if compression:
         assert np.abs(pixels_of(path) - RGB[0, 0].astype(int)).max() <= 3
-        monkeypatch.setattr("histoshift.io.tiffs.PHOTO_PIXELS", 0)
+        monkeypatch.setattr("histoshift.io.images.tiffs.PHOTO_PIXELS", 0)
     with pytest.raises(ImageError, match=r"subsampled YCbCr.*export"):
         pixels_of(path)
 

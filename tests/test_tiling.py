@@ -7,7 +7,7 @@ from PIL import Image
 
 import histoshift
 from histoshift.metrics.pooling import pool_tiles
-from histoshift.viewer.results import Results
+from histoshift.viewer.opened_run import Results
 from tests.helpers import error_of, read_table
 
 SICK = np.array([0, 1])
@@ -69,7 +69,7 @@ def test_an_estimated_scale_is_reported_and_saved(sites, photos, encoder, tmp_pa
 
 
 def test_slides_need_a_scale_and_a_labelled_one_gives_a_capped_number_of_tiles(photos, encoder, tmp_path, monkeypatch):
-    monkeypatch.setattr("histoshift.io.tiffs.PHOTO_PIXELS", 0)
+    monkeypatch.setattr("histoshift.io.images.tiffs.PHOTO_PIXELS", 0)
     for name in ("benign", "focus"):
         (tmp_path / "slides" / name).mkdir(parents=True)
         tifffile.imwrite(
@@ -81,12 +81,12 @@ def test_slides_need_a_scale_and_a_labelled_one_gives_a_capped_number_of_tiles(p
     stored = np.load(histoshift.embed(tmp_path / "slides", tmp_path / "f.npz", encoder=encoder, mpp=4).path)
     assert len(stored["features"]) > 2 * 200 and set(stored["tile_box"][:, 2]) == {64}
     histoshift.adapt(tmp_path / "slides", photos, tmp_path / "run", encoder=encoder, mpp=4, method="udalsp")
-    model = histoshift.models.predictor.Predictor.load(tmp_path / "run")
+    model = histoshift.classification.predictor.Predictor.load(tmp_path / "run")
     assert len(model.classifier.support_) == 2 * 64 + len(stored["features"])
 
 
 def test_a_model_with_no_scale_refuses_slides_and_warns_of_photos(run, photos, tmp_path, monkeypatch):
     assert "adapted to small images" in str(histoshift.predict(run, photos, tmp_path / "a"))
-    monkeypatch.setattr("histoshift.io.tiffs.PHOTO_PIXELS", 0)
+    monkeypatch.setattr("histoshift.io.images.tiffs.PHOTO_PIXELS", 0)
     tifffile.imwrite(tmp_path / "slide.tif", np.asarray(Image.open(photos / "focus.png")), tile=(256, 256))
     assert "no scale for a slide" in error_of("predict", run, tmp_path / "slide.tif", "--out", tmp_path / "b")

@@ -7,10 +7,10 @@ import pytest
 from PIL import Image, ImageFilter
 
 import histoshift
+from histoshift.classification.cases import case_table
 from histoshift.methods.familiarity import Familiarity
 from histoshift.metrics.calibration import brier_score, calibration_error, prevalence_interval
 from histoshift.metrics.groups import independent_groups
-from histoshift.models.cases import case_table
 from tests.helpers import error_of, read_table, shifted_blobs, write_npz
 
 

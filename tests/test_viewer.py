@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import histoshift
-from histoshift.io.corrections import add_correction
+from histoshift.runs.corrections import add_correction
 from tests.helpers import DATA, annotate, discs, error_of, needs_data, read_table
 
 

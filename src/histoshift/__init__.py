@@ -31,28 +31,28 @@ if TYPE_CHECKING:
     from histoshift import errors as errors
     from histoshift import methods as methods
     from histoshift import progress as progress
+    from histoshift.commands.adapt import adapt
+    from histoshift.commands.compare import compare
+    from histoshift.commands.demo import demo
+    from histoshift.commands.doctor import doctor
+    from histoshift.commands.embed import embed
+    from histoshift.commands.evaluate import evaluate
+    from histoshift.commands.export import export
+    from histoshift.commands.finetune import finetune
+    from histoshift.commands.normalize import normalize
+    from histoshift.commands.nuclei import nuclei
+    from histoshift.commands.predict import predict
+    from histoshift.commands.segment_adapt import segment_adapt
+    from histoshift.commands.segment_run import segment_run
+    from histoshift.commands.segment_train import segment_train
     from histoshift.viewer.view import view
-    from histoshift.workflows.adapt import adapt
-    from histoshift.workflows.compare import compare
-    from histoshift.workflows.demo import demo
-    from histoshift.workflows.doctor import doctor
-    from histoshift.workflows.embed import embed
-    from histoshift.workflows.evaluate import evaluate
-    from histoshift.workflows.export import export
-    from histoshift.workflows.finetune import finetune
-    from histoshift.workflows.normalize import normalize
-    from histoshift.workflows.nuclei import nuclei
-    from histoshift.workflows.predict import predict
-    from histoshift.workflows.segment_adapt import segment_adapt
-    from histoshift.workflows.segment_run import segment_run
-    from histoshift.workflows.segment_train import segment_train
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return import_module(f"histoshift.{name}")
     if name in __all__:
-        return getattr(import_module(f"histoshift.{'viewer' if name == 'view' else 'workflows'}.{name}"), name)
+        return getattr(import_module(f"histoshift.{'viewer' if name == 'view' else 'commands'}.{name}"), name)
     raise AttributeError(f"module 'histoshift' has no attribute {name!r}")
 
 

@@ -7,7 +7,7 @@ from histoshift.errors import unknown
 
 @dataclass(frozen=True)
 class Method:
-    """``estimator`` names a class in :mod:`histoshift.methods` or, for a ``deep`` method, in :mod:`histoshift.deep`."""
+    """``estimator`` names a class in :mod:`histoshift.methods` or, for a ``deep`` method, in :mod:`histoshift.networks`."""
 
     estimator: str
     title: str

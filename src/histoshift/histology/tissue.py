@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from histoshift.errors import ImageError
-from histoshift.io.slides import Box, Slide
+from histoshift.io.images.slide import Box, Slide
 
 _OVERVIEW_MPP, _OVERVIEW_SIDES = 8, (512, 4096)
 

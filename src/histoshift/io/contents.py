@@ -5,9 +5,9 @@ from pathlib import Path
 
 from histoshift.errors import ImageError
 from histoshift.executor import imap
-from histoshift.io.causes import unreadable
-from histoshift.io.companions import files_of
 from histoshift.io.files import data_hash, file_hash
+from histoshift.io.images.causes import unreadable
+from histoshift.io.images.companions import files_of
 from histoshift.io.inputs import ImageSet
 from histoshift.progress import track
 

@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 
 from histoshift.errors import InputError, SettingError, counted, some
-from histoshift.io.features import Features, read_features, unusable_images
+from histoshift.io.feature_files import Features, read_features, unusable_images
 from histoshift.io.files import StrPath
 from histoshift.io.folders import list_folder
-from histoshift.io.labels import Renames, fold, one_spelling, parse_renames
-from histoshift.io.paths import locate
-from histoshift.io.sheets import SHEET_SUFFIXES, read_sheet
+from histoshift.io.tables.labels import Renames, fold, one_spelling, parse_renames
+from histoshift.io.tables.paths import locate
+from histoshift.io.tables.sheets import SHEET_SUFFIXES, read_sheet
 
 log = logging.getLogger(__name__)
 

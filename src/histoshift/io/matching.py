@@ -16,8 +16,8 @@ from histoshift.executor import imap
 from histoshift.io.contents import HASH_LENGTH, hash_if_present
 from histoshift.io.files import real_path
 from histoshift.io.inputs import ImageSet
-from histoshift.io.paths import locate
-from histoshift.io.sheets import as_cell
+from histoshift.io.tables.paths import locate
+from histoshift.io.tables.sheets import as_cell
 
 #: The column in which a table keeps the hash of each image.
 HASH_COLUMN = "content"

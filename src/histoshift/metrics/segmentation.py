@@ -4,7 +4,7 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from histoshift.io.shapes import Outline
+from histoshift.io.annotations.shapes import Outline
 from histoshift.metrics.classification import Score
 from histoshift.metrics.intervals import percentiles, resampled_weights
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 from histoshift.histology.nuclei import Steps, contours
-from histoshift.io.qupath import colour_of
+from histoshift.io.annotations.qupath import colour_of
 from histoshift.report.figures import COLOURS, panels, rendered, sample_rows
 from histoshift.report.page import jpeg
 

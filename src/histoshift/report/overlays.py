@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 import shapely
 
-from histoshift.io.annotations import read_outlines
-from histoshift.io.qupath import colour_of
-from histoshift.io.shapes import Outline
-from histoshift.io.slides import Slide, open_slide
+from histoshift.io.annotations.qupath import colour_of
+from histoshift.io.annotations.reading import read_outlines
+from histoshift.io.annotations.shapes import Outline
+from histoshift.io.images.slide import Slide, open_slide
 from histoshift.report.page import jpeg
 
 _WHOLE, _DETAIL, _DETAILS, _CROWDED = 900, 168, 6, 60

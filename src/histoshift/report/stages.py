@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pandas as pd
 
-from histoshift.io.qupath import colour_of
+from histoshift.io.annotations.qupath import colour_of
 from histoshift.report.figures import COLOURS, panels, plain_text, rendered
 from histoshift.report.page import jpeg
 

@@ -16,14 +16,14 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from histoshift.errors import HistoshiftError, ImageError
-from histoshift.io.annotations import MAX_BYTES, read_outlines
-from histoshift.io.corrections import add_correction
+from histoshift.io.annotations.reading import MAX_BYTES, read_outlines
 from histoshift.io.files import write_bytes
-from histoshift.io.runs import inside
-from histoshift.io.slides import open_slide
-from histoshift.viewer.labelling import Conflict, Labelling, Queue
+from histoshift.io.images.slide import open_slide
+from histoshift.runs.corrections import add_correction
+from histoshift.runs.folder import inside
+from histoshift.viewer.label_queues import Conflict, Labelling, Queue
+from histoshift.viewer.opened_run import Results
 from histoshift.viewer.pictures import Pictures
-from histoshift.viewer.results import Results
 
 _STATIC = Path(__file__).with_name("static")
 # Types are stated because Windows' registry often calls a script plain text.

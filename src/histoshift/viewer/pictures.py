@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from histoshift.io.annotations import read_outlines
-from histoshift.io.images import encode_image
-from histoshift.io.runs import inside, recorded_severity
-from histoshift.io.shapes import Outline
-from histoshift.io.slides import Slide, open_slide
+from histoshift.io.annotations.reading import read_outlines
+from histoshift.io.annotations.shapes import Outline
+from histoshift.io.images.photos import encode_image
+from histoshift.io.images.slide import Slide, open_slide
 from histoshift.metrics.pooling import tile_heat
 from histoshift.report.overlays import draw_outlines, tinted
-from histoshift.viewer.results import Results
+from histoshift.runs.folder import inside, recorded_severity
+from histoshift.viewer.opened_run import Results
 
 TILE, THUMBNAIL = 512, 256
 _MOST_DRAWN, _THUMBNAIL_BYTES = 5000, 3_000_000

@@ -11,11 +11,11 @@ import uvicorn
 
 from histoshift.errors import InputError, RunError, SettingError
 from histoshift.io.files import StrPath
+from histoshift.results.result import Result
 from histoshift.viewer.app import build_app
-from histoshift.viewer.labelling import Labelling
+from histoshift.viewer.label_queues import Labelling
+from histoshift.viewer.opened_run import Results
 from histoshift.viewer.pictures import Pictures
-from histoshift.viewer.results import Results
-from histoshift.workflows.common import Result
 
 
 class Viewer:

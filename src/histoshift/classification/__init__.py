@@ -1,0 +1,1 @@
+"""Whole classifiers: fitting, fine-tuning, and pooling tiles into images and cases."""

@@ -1,0 +1,38 @@
+"""Read a source and a target."""
+
+import logging
+
+import numpy as np
+
+from histoshift.errors import InputError, counted, some
+from histoshift.io.files import StrPath
+from histoshift.io.inputs import ImageSet, class_counts, read_labelled, read_unlabelled
+from histoshift.io.tables.labels import Renames
+from histoshift.results.result import listed
+
+log = logging.getLogger(__name__)
+
+
+def read_sites(source: StrPath, target: StrPath, classes: Renames) -> tuple[ImageSet, ImageSet]:
+    """The labelled source, and the target without its labels. Both are announced."""
+    labelled, unlabelled = read_labelled(source, classes), read_unlabelled(target)
+    log.info("Source: %s.", listed(class_counts(without_test_rows(labelled))))
+    log.info("Target: %s.", counted(len(unlabelled), "image"))
+    return labelled, unlabelled
+
+
+def without_test_rows(images: ImageSet) -> ImageSet:
+    """The rows that a fit may see. The others are skipped."""
+    usable = images.column("split") != "test"
+    if not usable.any():
+        raise InputError(f"Every row of {images.origin} has the split 'test', which no fit uses. Mark some as 'train'.")
+    return images.skip(dict.fromkeys(np.flatnonzero(~usable).tolist(), "a test row, which no fit uses"))
+
+
+def require_classes(source: ImageSet, classes: list[str]) -> None:
+    """Refuse a source that has lost every image of a class: the model could never call it."""
+    if lacking := sorted(set(classes) - set(source.column("label"))):
+        first = source.lost[source.lost["label"] == lacking[0]].iloc[-1]
+        raise InputError(
+            f"{source.origin} has no usable image of {some(lacking)}. {first['image']}: {first['reason']}."
+        )

@@ -1,0 +1,63 @@
+"""Say which images a model should not be trusted on, and whether a new batch has drifted."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from histoshift.histology.quality import quality, quality_limits
+from histoshift.io.feature_files import Features
+from histoshift.methods.familiarity import Familiarity
+
+REASONS = ("blank", "blurred", "unlike the rest")
+#: Fewer images than this say nothing of a batch.
+_LEAST_BATCH = 5
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Familiarity by ``appearance``, which is the keener judge, and by the encoder's ``features``."""
+
+    judges: dict[str, Familiarity]
+    least_quality: np.ndarray
+
+    @classmethod
+    def fit(cls, source: Features, target: Features, groups: np.ndarray) -> Self:
+        """``groups`` has one entry a target tile."""
+        if "appearance" not in source.extras or "appearance" not in target.extras:
+            return cls(
+                {"features": Familiarity.fit(source.values, target.values, groups, 1.0, 3.5)}, np.full(2, -np.inf)
+            )
+        known, new = source.extras["appearance"], target.extras["appearance"]
+        judges = {
+            "appearance": Familiarity.fit(known, new, groups, ridge=0.005, deviations=2.7),
+            # A rare class is far out in the features too, so these only catch what is far beyond that.
+            "features": Familiarity.fit(source.values, target.values, groups, ridge=1.0, deviations=6.0),
+        }
+        return cls(judges, quality_limits(known))
+
+    def reasons(self, tiles: Features) -> np.ndarray:
+        """``(tiles, 3)`` booleans: which of the ``REASONS`` make each tile unfamiliar."""
+        poor = np.zeros((len(tiles.values), 2), bool)
+        if "appearance" in tiles.extras:
+            poor = quality(tiles.extras["appearance"]) < self.least_quality
+        return np.column_stack([poor, np.any([far > judge.limit for judge, far in self._distances(tiles)], axis=0)])
+
+    def has_drifted(self, tiles: Features) -> bool:
+        """Whether the batch's typical image lies further out than nine in ten of those adapted to."""
+        enough = len(tiles.first) >= _LEAST_BATCH
+        return enough and any(np.median(far) > judge.usual for judge, far in self._distances(tiles))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        state = {f"{name}.{key}": value for name, judge in self.judges.items() for key, value in asdict(judge).items()}
+        return {key: np.asarray(value) for key, value in state.items()} | {"least_quality": self.least_quality}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict) -> Self:
+        names = {key.partition(".")[0] for key in arrays if "." in key} | {"features"}
+        judges = {name: Familiarity(*(arrays[f"{name}.{f.name}"] for f in fields(Familiarity))) for name in names}
+        return cls(judges, arrays["least_quality"])
+
+    def _distances(self, tiles: Features) -> list[tuple[Familiarity, np.ndarray]]:
+        rows = tiles.extras | {"features": tiles.values}
+        return [(judge, judge.distances(rows[name])) for name, judge in self.judges.items() if name in rows]

@@ -1,0 +1,1 @@
+"""From image files to tiles, features and nuclei, through the cache."""

@@ -1,0 +1,31 @@
+"""Do one job for each image, keeping results as they come, so that a stopped or enlarged study repeats none."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from histoshift.errors import ImageError
+from histoshift.executor import run_jobs
+from histoshift.features.cache import Arrays, Cache
+from histoshift.features.embedding import Hardware
+from histoshift.io.contents import replaced_since_hashing
+from histoshift.io.inputs import ImageSet
+from histoshift.progress import track
+from histoshift.runs.folder import Run
+
+Worker = Callable[[list], Iterable[Arrays | ImageError]]
+_AT_ONCE = 16
+
+
+def cached_results(
+    run: Run, images: ImageSet, hardware: Hardware, worker: Callable[[], Worker], jobs: dict[int, tuple[str, Any]]
+) -> Iterator[tuple[int, Arrays | ImageError]]:
+    """``jobs`` gives the cache key and the job of rows of ``images``. Yield each row with its result."""
+    store, rows = Cache() if hardware.cache else Cache(path=run.scratch / "results.sqlite"), list(jobs)
+
+    def compute(positions: list[int]) -> Iterator[Arrays | ImageError]:
+        results = run_jobs(worker, [jobs[rows[position]][1] for position in positions], hardware.cluster)
+        for result, position in zip(track(results, "Images", len(positions)), positions, strict=True):
+            yield replaced_since_hashing(images, rows[position]) or result
+
+    for position, result in store.through([jobs[row][0] for row in rows], compute, _AT_ONCE):
+        yield rows[position], result

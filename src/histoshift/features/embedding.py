@@ -1,0 +1,174 @@
+"""Files to features: hash, look in the cache, then decode and embed what is left."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from histoshift.errors import ImageError, InputError
+from histoshift.executor import imap, run_jobs
+from histoshift.features.cache import Arrays, Cache
+from histoshift.features.tiles import WHOLE, Tiling, load_tiles
+from histoshift.io.contents import hash_images, replaced_since_hashing
+from histoshift.io.feature_files import Features
+from histoshift.io.files import data_hash
+from histoshift.io.inputs import ImageSet
+from histoshift.networks.weights import Encoder, public_name
+from histoshift.progress import track
+
+if TYPE_CHECKING:
+    from histoshift.device import Device
+    from histoshift.networks.inference import FastNetwork
+
+log = logging.getLogger(__name__)
+
+# Raise this whenever the same file and encoder would give other arrays, so that old cache entries are passed over.
+_PIPELINE = 5
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """How to compute. Nothing here changes a result beyond rounding."""
+
+    device: str = "auto"
+    precision: str = "auto"
+    cache: bool = True
+    cluster: str | None = None
+
+    @property
+    def own_device(self) -> str:
+        """A cluster's workers may have a device that this machine lacks."""
+        return "auto" if self.cluster else self.device
+
+
+class Embedder:
+    """Embeds sets of images with one encoder. The network is built only if the cache lacks an image."""
+
+    def __init__(self, encoder: Encoder, hardware: Hardware) -> None:
+        self.encoder = encoder
+        self.hardware = hardware
+        self.cache = Cache(hardware.cache)
+
+    @property
+    def identity(self) -> str:
+        return self.encoder.spec.identity
+
+    @cached_property
+    def device(self) -> "Device":
+        from histoshift.device import choose_device
+
+        return choose_device(self.hardware.own_device, self.hardware.precision, integers=True)
+
+    @cached_property
+    def network(self) -> "FastNetwork":
+        from histoshift.networks.dinov2 import DINOv2
+        from histoshift.networks.inference import FastNetwork
+
+        size = self.encoder.spec.size
+        if self.device.precision != "int8" and (lean := DINOv2.of(self.encoder)):
+            return FastNetwork(lean, self.device, (size, size, 3))
+        from histoshift.networks.backbone import load_backbone
+
+        return FastNetwork(load_backbone(self.encoder), self.device, (size, size, 3))
+
+    def __reduce__(self) -> tuple:
+        """A cluster's worker builds its own network, in this machine's precision."""
+        encoder = replace(self.encoder, weights=self.encoder.weights.absolute())
+        return Embedder, (encoder, Hardware(self.hardware.device, self.device.precision, cache=False))
+
+    def embed(self, images: ImageSet, tiling: Tiling) -> ImageSet:
+        """The same set with ``features`` and ``hashes``. Unreadable images move to ``skipped``."""
+        if not images.has_pixels:
+            return images
+        images = hash_images(images)
+        settings = data_hash(_PIPELINE, self.identity, self.device.precision)
+        jobs = list(zip(images.paths, images.mpps(tiling.mpp), strict=True))
+        cuts = imap(tiling.describe, jobs)
+        keys = [data_hash(settings, digest, cut) for digest, cut in zip(images.hashes, cuts, strict=True)]
+
+        def compute(rows: list[int]) -> Iterator[Arrays | ImageError]:
+            results = run_jobs(partial(self._worker, tiling), [jobs[row] for row in rows], self.hardware.cluster)
+            tracked = track(results, f"Embedding {images.origin.name}", len(rows)) if rows else ()
+            for result, row in zip(tracked, rows, strict=True):
+                yield replaced_since_hashing(images, row) or result
+            log.info("%s: %d embedded, %d from the cache.", images.origin.name, len(rows), len(keys) - len(rows))
+
+        found = dict(self.cache.through(keys, compute))
+        return _assembled(images, [found[row] for row in range(len(keys))], self.encoder.spec.name, self.identity)
+
+    def _worker(self, tiling: Tiling) -> Callable[[list], Iterator[Arrays | ImageError]]:
+        return partial(self._compute, tiling=tiling)
+
+    def _compute(self, jobs: list[tuple[Path, float | None]], tiling: Tiling) -> Iterator[Arrays | ImageError]:
+        """Decode in one set of threads while the network runs in another. Yield each image's arrays in order."""
+        waiting: deque[Arrays | ImageError | None] = deque()
+
+        def pixels() -> Iterator[np.ndarray]:
+            for tiles in imap(partial(load_tiles, tiling=tiling, spec=self.encoder.spec), jobs):
+                for tile in tiles:
+                    waiting.append(tile)
+                    if not isinstance(tile, ImageError):
+                        yield tile.pop("pixels")
+                waiting.append(None)
+
+        def finished() -> Iterator[Arrays | ImageError | None]:
+            for vector in self.network.map(pixels()):
+                while not isinstance(tile := waiting.popleft(), dict):
+                    yield tile
+                yield tile | {"values": vector}
+            yield from waiting
+
+        stream = finished()
+        for _ in jobs:
+            yield _stacked(iter(stream.__next__, None))
+        next(stream, None)
+
+
+def survey_images(images: ImageSet) -> ImageSet:
+    """Decode and measure every image as one tile, but run no network: the features have no width."""
+    if not images.has_pixels:
+        raise InputError(f"{images.origin} holds features, but training a network needs the images. Give those.")
+    images = hash_images(images)
+    rows = imap(lambda path: _stacked(load_tiles((path, None), WHOLE, None)), images.paths)
+    return _assembled(images, list(track(rows, f"Checking {images.origin.name}", len(images))), "", "")
+
+
+def _stacked(tiles: Iterable[Any]) -> Arrays | ImageError:
+    rows = list(tiles)
+    return (
+        rows[-1]
+        if isinstance(rows[-1], ImageError)
+        else {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+    )
+
+
+def _assembled(images: ImageSet, rows: list[Arrays | ImageError], encoder: str, identity: str) -> ImageSet:
+    images = images.skip({row: str(result) for row, result in enumerate(rows) if isinstance(result, ImageError)})
+    entries = [entry for entry in rows if not isinstance(entry, ImageError)]
+    arrays = {name: np.concatenate([entry[name] for entry in entries]) for name in entries[0]}
+    owner = np.repeat(np.arange(len(entries)), [len(entry["box"]) for entry in entries])
+    digests = b"".join(bytes.fromhex(digest)[:16] for digest in images.hashes)
+    arrays["digest"] = np.frombuffer(digests, np.uint8).reshape(-1, 16)[owner]
+    values = arrays.pop("values", np.zeros((len(owner), 0), np.float32))
+    return replace(images, features=Features(values, owner, encoder, identity, arrays))
+
+
+def check_same_encoder(images: ImageSet, encoder: str, identity: str, width: int | None, other: str) -> None:
+    """Refuse features that another encoder made. Names are compared only where an identity is unknown."""
+    ours = images.tiles
+    same = (
+        ours.identity == identity
+        if ours.identity and identity
+        else encoder in (ours.encoder, public_name(ours.encoder))
+    )
+    if not same or width not in (None, ours.values.shape[1]):
+        detail = " with other weights or settings" if ours.encoder == encoder else ""
+        raise InputError(
+            f"{images.origin} has features of the encoder '{ours.encoder}', but {other} uses '{encoder}'{detail}. "
+            "Embed both with the same encoder."
+        )

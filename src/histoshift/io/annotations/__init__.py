@@ -1,0 +1,1 @@
+"""Outlines from annotation files and masks, and back to QuPath."""

@@ -1,0 +1,1 @@
+"""Pixels from photos, TIFFs and slides."""

@@ -1,0 +1,169 @@
+"""One reader for slides, TIFFs of any size and photos. Label and macro images are never read."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from histoshift.errors import ImageError
+from histoshift.io.images.causes import check_file, unreadable
+from histoshift.io.images.photos import picture_size, read_image
+from histoshift.io.images.suffixes import SLIDE_SUFFIXES, TIFF_SUFFIXES
+
+#: A file's own resolution counts only within these microns a pixel. A 72 dpi tag would give 353.
+PLAUSIBLE_MPP = (0.05, 10.0)
+#: An image with more pixels than this is a slide, whatever its format.
+PHOTO_PIXELS = 50_000_000
+#: Scanners report widths and heights of a pixel that differ by up to about 1%.
+_SQUARE_WITHIN = 1.02
+_SMALL_SIDE = 2048
+_BAND_PIXELS = 16_000_000
+
+Box = tuple[float, float, float, float]
+
+
+class Slide:
+    """An image that can be read in parts. Coordinates are full-resolution pixels from the corner of its bounds.
+
+    ``is_slide`` is false for tiles and photos. ``offset`` is where the bounds start in the scanner's own frame.
+    """
+
+    def __init__(self, width: int, height: int, downsamples: list[float], mpp: float | None, is_slide: bool) -> None:
+        self.width, self.height, self.downsamples, self.is_slide = width, height, downsamples, is_slide
+        self.mpp = mpp if mpp and PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1] else None
+        self.offset = (0, 0)
+        self.properties: Mapping[str, str] = {}
+
+    def read(self, box: Box, size: tuple[int, int], *, mirror: bool = False) -> np.ndarray:
+        """The RGB pixels of ``box`` (x, y, width, height) at ``size`` (width, height).
+
+        What lies outside the slide is white or, with ``mirror``, a reflection of what lies inside.
+        """
+        x, y, width, height = box
+        across, down = width / size[0], height / size[1]
+        left, right = (min(max(round((edge - x) / across), 0), size[0]) for edge in (0, self.width))
+        top, bottom = (min(max(round((edge - y) / down), 0), size[1]) for edge in (0, self.height))
+        if right <= left or bottom <= top:
+            return np.full((size[1], size[0], 3), 255, np.uint8)
+        level = max((i for i, own in enumerate(self.downsamples) if own <= 1.02 * min(across, down)), default=0)
+        scale = self.downsamples[level]
+        rows = max(1, int(_BAND_PIXELS * scale**2 / ((right - left) * across * down)))
+        bands = []
+        for start in range(top, bottom, rows):
+            stop = min(start + rows, bottom)
+            x0, x1 = _span(x + left * across, x + right * across, scale, self.width, right - left)
+            y0, y1 = _span(y + start * down, y + stop * down, scale, self.height, stop - start)
+            method = cv2.INTER_AREA if across >= scale else cv2.INTER_LINEAR
+            bands.append(
+                cv2.resize(self._pixels(level, x0, y0, x1, y1), (right - left, stop - start), interpolation=method)
+            )
+        border = cv2.BORDER_REFLECT if mirror else cv2.BORDER_CONSTANT
+        margins = top, size[1] - bottom, left, size[0] - right
+        return cv2.copyMakeBorder(np.vstack(bands), *margins, border, value=(255, 255, 255))
+
+    def overview(self, longest: int) -> np.ndarray:
+        """The whole image, with no side over ``longest``."""
+        shrink = max(1, max(self.width, self.height) / longest)
+        size = max(1, round(self.width / shrink)), max(1, round(self.height / shrink))
+        return self.read((0, 0, self.width, self.height), size)
+
+    def close(self) -> None:
+        """Release the file."""
+
+    def _pixels(self, level: int, x0: int, y0: int, x1: int, y1: int) -> np.ndarray:
+        """A rectangle in one level's own pixels."""
+        raise NotImplementedError
+
+
+class Picture(Slide):
+    """A tile or a photo, decoded whole."""
+
+    def __init__(self, pixels: np.ndarray, mpp: float | None = None) -> None:
+        height, width = pixels.shape[:2]
+        super().__init__(width, height, [1.0], mpp, width * height > PHOTO_PIXELS)
+        self.pixels = pixels
+
+    def _pixels(self, level: int, x0: int, y0: int, x1: int, y1: int) -> np.ndarray:
+        return self.pixels[y0:y1, x0:x1]
+
+
+@contextmanager
+def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
+    """Open any image. ``mpp``, the user's microns a pixel, wins over the file's. Reading is safe from threads."""
+    try:
+        slide = _open(path)
+    except OSError as error:
+        raise unreadable(error) from error
+    slide.mpp = mpp or slide.mpp
+    try:
+        yield slide
+    finally:
+        slide.close()
+
+
+def measure_slide(path: Path, mpp: float | None) -> tuple[int, float | None]:
+    """An image's longer side and its scale. A JPEG or PNG is not decoded for this."""
+    if path.suffix.lower() not in SLIDE_SUFFIXES + TIFF_SUFFIXES and (size := picture_size(path)):
+        return max(size), mpp
+    with open_slide(path, mpp) as slide:
+        return max(slide.width, slide.height), slide.mpp
+
+
+def is_small(job: tuple) -> bool:
+    """Whether the image at ``job[0]`` is too small to be worth cutting up between cores."""
+    size = None if job[0].suffix.lower() in SLIDE_SUFFIXES else picture_size(job[0])
+    return size is not None and max(size) <= _SMALL_SIDE
+
+
+def no_resolution() -> ImageError:
+    return ImageError("the slide does not say its resolution; give microns a pixel by --mpp or an 'mpp' column")
+
+
+def square_mpp(across: float, down: float) -> float:
+    """A file's microns a pixel from those of its two axes, of which 0 means unknown. Oblong pixels are refused."""
+    short, long = sorted((across, down))
+    plausible = any(PLAUSIBLE_MPP[0] <= side <= PLAUSIBLE_MPP[1] for side in (across, down))
+    if plausible and 0 < short * _SQUARE_WITHIN < long:
+        raise ImageError(
+            f"its pixels are not square ({across:.3g} by {down:.3g} microns), which --mpp cannot mend; "
+            "resample it to square pixels, or correct its resolution if that is wrong"
+        )
+    return across
+
+
+def true_downsample(full: tuple[int, int], own: tuple[int, int], ratio: float) -> float:
+    """A whole factor, where a level's size ``own`` is just ``full`` divided by it and rounded; else ``ratio``."""
+    whole = max(1, round(ratio))
+    return float(whole) if all(abs(a / whole - b) < 1 for a, b in zip(full, own, strict=True)) else ratio
+
+
+def _open(path: Path) -> Slide:
+    suffix = path.suffix.lower()
+    if suffix not in SLIDE_SUFFIXES + TIFF_SUFFIXES:
+        return Picture(read_image(path))
+
+    import openslide
+
+    from histoshift.io.images.scanners import Scanned
+    from histoshift.io.images.tiffs import open_tiff
+
+    check_file(path)
+    # A scanner's TIFF must not be opened as a plain one: its first page may be a label or a thumbnail.
+    is_plain = suffix in TIFF_SUFFIXES and openslide.OpenSlide.detect_format(path) in (None, "generic-tiff")
+    return open_tiff(path) if is_plain else Scanned(path)
+
+
+def _span(start: float, stop: float, scale: float, length: int, wanted: int) -> tuple[int, int]:
+    """The pixels of a level at ``scale`` that cover ``start`` to ``stop`` of an axis of ``length``.
+
+    They will be resized to ``wanted`` pixels.
+    """
+    last = max(1, int(length / scale + 0.01))
+    first = min(max(round(start / scale), 0), last - 1)
+    # Rounding each end could give one pixel more or fewer, and resizing by one pixel blurs them all.
+    if abs((stop - start) / scale - wanted) < 0.5 and wanted <= last:
+        first = min(first, last - wanted)
+        return first, first + wanted
+    return first, min(max(round(stop / scale), first + 1), last)

@@ -1,0 +1,1 @@
+"""Sheets, and what their cells mean."""

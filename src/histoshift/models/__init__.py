@@ -1,1 +1,0 @@
-"""Save, load and apply a whole predictor."""

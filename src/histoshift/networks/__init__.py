@@ -1,0 +1,1 @@
+"""Neural networks: encoders, their weights, the training loop, and fast inference."""

@@ -1,0 +1,1 @@
+"""What a command leaves behind: its tables, its report and its summary."""

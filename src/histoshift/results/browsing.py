@@ -1,0 +1,85 @@
+"""What ``view`` needs of a classification's features: each image's nearest source images, and a queue to label."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+
+from histoshift.features.cache import pack
+from histoshift.io.files import write_bytes
+from histoshift.io.inputs import ImageSet
+from histoshift.io.tables.sheets import read_sheet, write_table
+from histoshift.methods.base import group_means
+from histoshift.methods.kernels import largest, unit_rows
+from histoshift.methods.label_queue import most_useful
+from histoshift.runs.folder import Run, inside, read_run
+
+_MOST_SOURCES, _NEAREST, _QUEUE, _BLOCK = 4000, 3, 200, 4096
+_TABLE, _FEATURES = "sources.csv", "sources.safetensors"
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Some source images, by full path and label, and their features. They stay outside the model's folder."""
+
+    table: pd.DataFrame
+    features: np.ndarray
+
+    @classmethod
+    def of(cls, source: ImageSet) -> Self:
+        rows = np.unique(np.linspace(0, len(source) - 1, _MOST_SOURCES).astype(int))
+        kept = source.subset(np.isin(np.arange(len(source)), rows))
+        table = pd.DataFrame({"image": list(map(str, kept.paths)), "label": kept.column("label")})
+        return cls(table, _of_images(kept).astype(np.float16))
+
+    @classmethod
+    def load(cls, run: Path) -> Self | None:
+        if not (_FEATURES in read_run(run)["outputs"] and (run / _FEATURES).exists() and (run / _TABLE).exists()):
+            return None
+        return cls(read_sheet(inside(run, _TABLE)), safetensors.numpy.load_file(inside(run, _FEATURES))["features"])
+
+
+def write_browsing(
+    run: Run,
+    sources: Sources | None,
+    images: ImageSet,
+    table: pd.DataFrame,
+    copies: np.ndarray,
+    by_tile: np.ndarray | None,
+) -> None:
+    """Write ``queue.csv`` and, given ``sources``, ``nearest.csv``. Features with no images have nothing to show.
+
+    Given probabilities ``by_tile``, an image is matched by the tile that is surest of its class: a focus, not the mean.
+    """
+    if not images.has_pixels:
+        return
+    rows = _of_images(images)
+    usable = (table["known"] == "") & ~table["reason"].isin(["blank", "blurred"]) & (images.column("split") != "test")
+    usable = np.flatnonzero(usable & ~pd.Series(copies).duplicated())
+    probabilities = table[[f"p_{name}" for name in run.record["classes"]]].to_numpy()
+    queue = usable[most_useful(rows[usable], probabilities[usable], _QUEUE)] if len(usable) else usable
+    write_table(run.stage / "queue.csv", table[["image"]].iloc[queue])
+    if sources:
+        if by_tile is not None:
+            called = zip(
+                images.tiles.by_image(), pd.Index(run.record["classes"]).get_indexer(table["label"]), strict=True
+            )
+            rows = images.tiles.values[[own[by_tile[own, code].argmax()] for own, code in called]]
+        write_table(run.stage / _TABLE, sources.table)
+        write_bytes(run.stage / _FEATURES, pack({"features": sources.features}))
+        centre, nearest = sources.features.mean(axis=0, dtype=np.float32), []
+        unit = unit_rows(sources.features - centre)
+        for start in range(0, len(rows), _BLOCK):
+            cosines = (rows[start : start + _BLOCK] - centre) @ unit.T
+            near = largest(cosines, min(_NEAREST, len(unit)))
+            nearest.append(np.take_along_axis(near, np.argsort(-np.take_along_axis(cosines, near, 1)), 1))
+        found = pd.DataFrame(np.vstack(nearest) + 1).rename(columns=lambda index: f"source_{index + 1}")
+        write_table(run.stage / "nearest.csv", table[["image"]].join(found))
+
+
+def _of_images(images: ImageSet) -> np.ndarray:
+    tiles = images.tiles
+    return tiles.values if len(tiles.owner) == len(images) else group_means(tiles.values, tiles.owner)

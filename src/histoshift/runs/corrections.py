@@ -1,0 +1,80 @@
+"""Outlines that a person has corrected, in the folder of the run that drew them."""
+
+from pathlib import Path
+
+from filelock import FileLock
+
+from histoshift.errors import RunError, some
+from histoshift.io.annotations.reading import GEOJSON_SUFFIXES, unpacked
+from histoshift.io.files import file_hash, write_bytes
+from histoshift.runs.folder import Run, inside, read_run
+
+FOLDER = "corrections"
+
+
+def add_correction(run: Path, geojson: str, content: bytes) -> Path:
+    """Save a correction of one of a run's outline files, as the next of ``corrections/NAME.versions/N.geojson``."""
+    folder = _own_name(run, geojson).with_suffix(".versions")
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        file = folder / f"{max((int(path.stem) for path in _versions(run, geojson)), default=0) + 1}.geojson"
+        write_bytes(file, unpacked(content), durable=True)
+    return file
+
+
+def claim_names(run: Run, images: dict[str, str]) -> None:
+    """Note the hash of the image that each outline file is of, so that no correction passes to another image."""
+    earlier = run.earlier.get("drawn_on", {}) if (run.folder / FOLDER).is_dir() else {}
+    corrected = {
+        name: digest for name, digest in earlier.items() if _saved(run.folder, name) or _versions(run.folder, name)
+    }
+    if other := [name for name, digest in corrected.items() if images.get(name, digest) != digest]:
+        raise RunError(
+            f"{run.folder / FOLDER} has corrections of other images by the same names ({some(other, 3)}). "
+            "Choose another --out."
+        )
+    run.record["drawn_on"] = corrected | images
+
+
+def edited(run: Path, files: list[str]) -> list[bool]:
+    """Which of a run's files have been saved over since it wrote them."""
+    written = read_run(run)["outputs"]
+    return [file_hash(inside(run, name)) != written.get(name) for name in files]
+
+
+def latest_corrections(run: Path, files: list[str]) -> list[Path | None]:
+    """For each outline file, the newest of its last version, ``corrections/NAME.geojson``, and itself if edited."""
+
+    def latest(name: str, changed: bool) -> Path | None:
+        found = [*_versions(run, name)[-1:], *_saved(run, name), *[run / name] * changed]
+        return max(
+            (inside(run, str(path.relative_to(run))) for path in found),
+            key=lambda path: path.stat().st_mtime,
+            default=None,
+        )
+
+    return list(map(latest, files, edited(run, files)))
+
+
+def stray_corrections(run: Path, files: list[str]) -> list[Path]:
+    """Annotation files among a run's corrections that are named like none of its outline ``files``."""
+    present = {path for path in (run / FOLDER).rglob("*") if path.name.lower().endswith(GEOJSON_SUFFIXES)}
+    claimed = {path for name in files for path in (*_versions(run, name), *_saved(run, name))}
+    return sorted(present - claimed)
+
+
+def _saved(run: Path, geojson: str) -> list[Path]:
+    """The corrections that a person has put in the folder under an outline file's name, compressed or not."""
+    own = _own_name(run, geojson)
+    return [path for suffix in GEOJSON_SUFFIXES if (path := own.with_suffix(suffix)).is_file()]
+
+
+def _versions(run: Path, geojson: str) -> list[Path]:
+    files = _own_name(run, geojson).with_suffix(".versions").glob("*.geojson")
+    return sorted((path for path in files if path.stem.isdecimal()), key=lambda path: int(path.stem))
+
+
+def _own_name(run: Path, geojson: str) -> Path:
+    if not (file := (run / geojson).resolve()).is_relative_to(run.resolve()):
+        raise RunError(f"{run} is damaged: {geojson} lies outside it. Copy the whole run folder again.")
+    return run.joinpath(FOLDER, *file.relative_to(run.resolve()).parts[1:])

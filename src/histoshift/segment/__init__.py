@@ -1,1 +1,0 @@
-"""Learn outlines from patches, and find them in slides of any size."""

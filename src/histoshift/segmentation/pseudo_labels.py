@@ -1,0 +1,85 @@
+"""A model's own masks of a stage's patches, in the form that training takes."""
+
+import copy
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.special import softmax
+
+from histoshift.device import Device
+from histoshift.networks.inference import FastNetwork
+from histoshift.networks.unet import OriginalUNet, UNet
+from histoshift.progress import track
+from histoshift.segmentation.windows import KNOWN, LEFT_OUT, Window
+
+_EDGE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
+_STRIDE, _LEAST_FOUND = 16, 0.9
+
+
+@dataclass(frozen=True)
+class Guess:
+    """Each pixel's class, whether it is in a core, and the class's probability; and the centres of the objects."""
+
+    classes: np.ndarray
+    cores: np.ndarray
+    confidence: np.ndarray
+    centres: np.ndarray
+
+    def window(self, pixels: np.ndarray, least_confidence: tuple[float, float]) -> Window:
+        """Background and objects less sure than these two, and any margin that has no label, are left out.
+
+        Doubt within 3 pixels of sure ground of its own class is an edge, and counts. Otherwise objects would creep
+        outwards round by round. A doubtful crack across an object has no such ground, and so can heal.
+        """
+        objects = self.classes > 0
+        sure = self.confidence >= np.take(least_confidence, objects)
+        near = (cv2.dilate((sure & side).view(np.uint8), _EDGE) for side in (objects, ~objects))
+        status = np.where(np.where(objects, *near), KNOWN, LEFT_OUT)
+        margin = (len(pixels) - len(self.classes)) // 2
+        truth = np.pad(np.dstack([self.classes, self.cores, status]).astype(np.uint8), [(margin,) * 2] * 2 + [(0, 0)])
+        return Window(pixels, truth, self.centres + margin, np.full((1, 2), len(pixels) / 2))
+
+
+def guess(
+    net: UNet | OriginalUNet,
+    patches: list[np.ndarray],
+    least_area: float,
+    device: Device,
+    zooms: tuple[float, ...] = (1.0,),
+    flipped: bool = False,
+) -> list[Guess]:
+    """Segment the patches or, if ``flipped``, their mirror images. Specks under ``least_area`` are background.
+
+    The logits are the mean over views at each of the ``zooms``. A view that finds clearly less than the first has
+    objects too small to see, and would teach the model to lose them, so it is dropped.
+    An unpadded network sees only its own size.
+    """
+    way, whole, views, areas = -1 if flipped else 1, len(patches[0]), [], []
+    for turns, zoom in enumerate((1.0,) if net.margin else zooms):
+        side = _STRIDE * max(1, round(zoom * whole / _STRIDE)) if zoom != 1 else whole
+        seen = (np.rot90(_scaled(patch[:, ::way], side, cv2.INTER_AREA), turns) for patch in patches)
+        outputs = FastNetwork(copy.deepcopy(net), device, (side, side, 3), batch=8).map(seen)
+        views.append([np.rot90(one, -turns, (1, 2)) for one in track(outputs, "Labelling patches", len(patches))])
+        areas.append(np.mean([np.mean(one[1:-1].max(axis=0) > one[0]) for one in views[-1]]))
+    usable = [view for view, area in zip(views, areas, strict=True) if area >= _LEAST_FOUND * areas[0]]
+
+    def mean(logits: tuple[np.ndarray, ...]) -> np.ndarray:
+        full = [[_scaled(plane, whole - 2 * net.margin, cv2.INTER_LINEAR) for plane in one] for one in logits]
+        return np.mean(full, axis=0)[..., ::way]
+
+    return [_read(mean(logits), least_area) for logits in zip(*usable, strict=True)]
+
+
+def _scaled(image: np.ndarray, side: int, method: int) -> np.ndarray:
+    return cv2.resize(image, (side, side), interpolation=method)
+
+
+def _read(logits: np.ndarray, least_area: float) -> Guess:
+    chances = softmax(logits[:-1], axis=0)
+    classes = chances.argmax(axis=0).astype(np.uint8, order="C")
+    _, numbers, facts, centres = cv2.connectedComponentsWithStats(classes)
+    large = facts[:, cv2.CC_STAT_AREA] >= least_area
+    classes *= large[numbers]
+    confidence = np.take_along_axis(chances, classes[None], axis=0)[0].astype(np.float16)
+    return Guess(classes, (logits[-1] > 0) & (classes > 0), confidence, centres[1:][large[1:]])

@@ -1,0 +1,106 @@
+"""A whole segmentation model, and its ``model`` folder."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import safetensors.torch
+from torch import nn
+
+from histoshift.errors import InputError, RunError, some
+from histoshift.io.files import StrPath, read_json, write_json
+from histoshift.io.inputs import ImageSet
+from histoshift.io.tables.labels import fold
+from histoshift.io.tables.stages import controls, find_stage
+from histoshift.networks.training import save_tensors
+from histoshift.networks.unet import OriginalUNet, UNet
+from histoshift.networks.weights import EncoderSpec
+from histoshift.runs.model_folder import opened_model
+from histoshift.segmentation.scale import Scale
+
+DESCRIPTION = "segmenter.json"
+
+
+class Member(NamedTuple):
+    """What one network of a model is for. The source's has no disease, and a stage only once it has been adapted."""
+
+    disease: str = ""
+    stage: str = ""
+
+
+@dataclass(frozen=True)
+class Segmenter:
+    """The networks in ``folder``: the source's, then one for each stage of each disease, in order.
+
+    ``encoder`` is ``None`` for the original U-Net.
+    """
+
+    folder: Path
+    classes: list[str]
+    scale: Scale
+    encoder: EncoderSpec | None
+    members: Sequence[Member] = (Member(),)
+
+    def weights(self, member: int) -> Path:
+        return self.folder / (f"stage-{member}.safetensors" if member else "segmenter.safetensors")
+
+    def save(self, member: int, net: nn.Module) -> None:
+        """Write the description, and one member's weights."""
+        save_tensors(self.weights(member), net.state_dict())
+        description = {
+            "classes": self.classes,
+            "scale": asdict(self.scale),
+            "encoder": self.encoder and asdict(self.encoder),
+        }
+        write_json(self.folder / DESCRIPTION, description | {"members": [one._asdict() for one in self.members]})
+
+    @classmethod
+    def load(cls, run: StrPath) -> Self:
+        with opened_model(run, DESCRIPTION, "segment train") as folder:
+            description = read_json(folder / DESCRIPTION)
+            spec = description["encoder"] and EncoderSpec(**description["encoder"])
+            members = [Member(**one) for one in description["members"]]
+            return cls(folder, description["classes"], Scale(**description["scale"]), spec, members)
+
+    def network(self, member: int = 0) -> UNet | OriginalUNet:
+        channels = len(self.classes) + 2
+        net = UNet(self.encoder, channels) if self.encoder else OriginalUNet(channels)
+        try:
+            net.load_state_dict(safetensors.torch.load_file(self.weights(member)))
+        except (RuntimeError, safetensors.SafetensorError) as error:
+            raise RunError(f"{self.weights(member)} is damaged. Copy the whole run folder again.") from error
+        return net.eval()
+
+    def name(self, member: int) -> str:
+        """A member as ``slides.csv`` names it."""
+        return " ".join(filter(None, self.members[member])) if member else "source"
+
+    def choose(self, images: ImageSet) -> list[int]:
+        """Each image's member: that of its disease and stage, else its disease's last. Controls get the source's."""
+        chains: dict[str, list[int]] = {}
+        for index, member in list(enumerate(self.members))[1:]:
+            chains.setdefault(fold(member.disease), []).append(index)
+
+        if not chains:
+            return [0] * len(images)
+        is_control = controls(images, chains)
+
+        def of(disease: str, stage: str, control: bool) -> int:
+            healthy = "disease" in images.table and control and bool(disease or "" not in chains)
+            stages = [member.stage for member in self.members]
+            place = find_stage(stage, stages) if stage else None
+            if healthy or place == 0:
+                return 0
+            only = next(iter(chains.values())) if len(chains) == 1 and (not disease or "" in chains) else None
+            if (chain := chains.get(fold(disease), only)) is None:
+                known = some(sorted({member.disease for member in self.members[1:]}))
+                found = f"names the disease '{disease}'" if disease else "names no disease"
+                raise InputError(
+                    f"{images.origin} {found}. Give a sheet whose 'disease' is one of: {known}, or control."
+                )
+            return next((index for index in chain if place and stages[index] == stages[place]), chain[-1])
+
+        rows = list(zip(images.column("disease").tolist(), images.column("stage").tolist(), is_control, strict=True))
+        chosen = {row: of(*row) for row in dict.fromkeys(rows)}
+        return [chosen[row] for row in rows]

@@ -1,0 +1,187 @@
+"""Labels that a person gives in the page: the blinded audit, and the queue that feeds ``--known``."""
+
+import threading
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from histoshift.errors import ImageError, InputError
+from histoshift.evaluation.audit import CANNOT_TELL, LABELS, Audit, publish, score_audit
+from histoshift.executor import imap
+from histoshift.io.files import StrPath, write_bytes
+from histoshift.io.inputs import locate, read_images
+from histoshift.io.matching import HASH_COLUMN
+from histoshift.io.tables.sheets import read_sheet, write_table
+from histoshift.results.result import Result
+from histoshift.runs.folder import new_run, recorded_severity
+from histoshift.viewer.opened_run import Results
+from histoshift.viewer.pictures import Pictures
+
+_SHEET_SIDE = 6000
+
+
+class Conflict(Exception):
+    """The page's idea of what comes next is out of date."""
+
+
+class Queue:
+    """Images to label in turn. The sheet on disk is the only state, so a reload or a second window loses nothing."""
+
+    def __init__(self, results: Results, rows: list[int], file: Path) -> None:
+        self.results, self.rows, self.file = results, rows, file
+        self.names = results.table["image"].iloc[rows].tolist()
+        self._lock = threading.RLock()
+
+    def state(self) -> dict[str, Any]:
+        with self._lock:
+            answers = self._read()
+        position = next((index for index, name in enumerate(self.names) if name not in answers), None)
+        return {"total": len(self.rows), "done": sum(name in answers for name in self.names), "position": position}
+
+    def answer(self, position: int, code: int | None) -> None:
+        """``code`` is a class's number, or ``None`` for "cannot tell"."""
+        with self._lock:
+            if position != self.state()["position"]:
+                raise Conflict
+            self.results.checked_path(self.rows[position])
+            self._write(
+                self._read() | {self.names[position]: CANNOT_TELL if code is None else self.results.classes[code]}
+            )
+
+    def undo(self) -> None:
+        with self._lock:
+            last = self.names[: self.state()["position"]][-1:]
+            self._write({name: label for name, label in self._read().items() if name not in last})
+
+    def _read(self) -> dict[str, str]:
+        """Answers, by the run's names for the images."""
+        raise NotImplementedError
+
+    def _write(self, answers: dict[str, str]) -> None:
+        raise NotImplementedError
+
+    def _save(self, table: pd.DataFrame) -> None:
+        """Columns that a person has added to the sheet stay with their images."""
+        if self.file.exists():
+            earlier = read_sheet(self.file).drop_duplicates("image", keep="last").set_index("image")
+            table = table.join(earlier.drop(columns=table.columns, errors="ignore"), on="image")
+        write_table(self.file, table, durable=True)
+
+
+class KnownQueue(Queue):
+    """Its sheet is for ``--known``, and starts with the labels that this run was given."""
+
+    def _read(self) -> dict[str, str]:
+        if not self.file.exists():
+            given = self.results.table.query("known == 'yes'")
+            return dict(zip(given["image"], given["label"], strict=True))
+        return {name or path: label or CANNOT_TELL for path, label, name in self._rows()}
+
+    def _write(self, answers: dict[str, str]) -> None:
+        typed = {name or path: (path, name) for path, _, name in self._rows()} if self.file.exists() else {}
+        cells = (typed.get(name) or (str(locate(self.results.root, name)), name) for name in answers)
+        rows = [
+            (path, label * (label != CANNOT_TELL), name)
+            for (path, name), label in zip(cells, answers.values(), strict=True)
+        ]
+        table = pd.DataFrame(rows, columns=["image", "label", "name"])
+        # A label belongs to the picture that was shown, whatever later lies at its path.
+        noted = read_sheet(self.file) if self.file.exists() else table
+        hashes = self.results.hashes | dict(
+            filter(all, noted.reindex(columns=["name", HASH_COLUMN], fill_value="").to_numpy().tolist())
+        )
+        self._save(table.assign(**{HASH_COLUMN: [hashes.get(name, "") for name in table["name"]]}))
+
+    def _rows(self) -> list[list[str]]:
+        """A row that a person has typed has no ``name``."""
+        return read_sheet(self.file).reindex(columns=["image", "label", "name"], fill_value="").to_numpy().tolist()
+
+
+class AuditQueue(Queue):
+    """Its sheet has only blind names. The scores are shown once it is sealed, and no answer can change after that."""
+
+    def __init__(self, results: Results, size: int, seed: int) -> None:
+        self.audit = audit = Audit.draw(results.record, results.table, results.groups, size, seed)
+        rows = [results.rows_by_name[name] for name in audit.images]
+        super().__init__(results, rows, results.folder / LABELS / f"{audit.name}.csv")
+        self._seal = self.file.with_suffix(".sealed")
+
+    def state(self) -> dict[str, Any]:
+        state, results = super().state(), self.results
+        if state["position"] is not None or not self._seal.exists():
+            return state
+        codes = self.audit.answers(read_images(self.file), results.classes, {})
+        scores = score_audit(self.audit, codes, results.record, recorded_severity(results.record))
+        shown = {"heading": scores.heading, "rows": scores.rows, "notes": scores.notes}
+        return state | {"scores": shown | {"reported": publish(scores, results.folder)}}
+
+    def seal(self) -> None:
+        with self._lock:
+            if super().state()["position"] is not None or not self.rows:
+                raise Conflict
+            self._write(self._read())
+            write_bytes(self._seal, b"")
+
+    def undo(self) -> None:
+        if self._seal.exists():
+            raise Conflict
+        super().undo()
+
+    def _read(self) -> dict[str, str]:
+        """A new audit starts with what earlier ones of the same images have answered."""
+        answers: dict[str, str] = {}
+        for sheet in [self.file] if self.file.exists() else sorted(self.file.parent.glob("audit-*.csv")):
+            key = sheet.with_suffix(".key.json")
+            audit = self.audit if sheet == self.file else Audit.load(key) if key.exists() else None
+            if audit and audit.target == self.audit.target:
+                real, table = dict(zip(audit.blind_names, audit.images, strict=True)), read_sheet(sheet)
+                answers |= {
+                    real[name]: label for name, label in zip(table["image"], table["label"], strict=True) if label
+                }
+        return answers
+
+    def _write(self, answers: dict[str, str]) -> None:
+        self.audit.save(self.results.folder)
+        rows = [
+            (blind, answers[name])
+            for blind, name in zip(self.audit.blind_names, self.names, strict=True)
+            if name in answers
+        ]
+        self._save(pd.DataFrame(rows, columns=["image", "label"]))
+
+
+class Labelling:
+    def __init__(self, results: Results, size: int, seed: int) -> None:
+        self.results, self.audit = results, AuditQueue(results, size, seed)
+
+    @cached_property
+    def improve(self) -> Queue:
+        """The run's queue, less the audit's images."""
+        results, table = self.results, self.results.optional("queue.csv")
+        rows = np.array([results.rows_by_name[name] for name in ([] if table is None else table["image"])], int)
+        return KnownQueue(
+            results, rows[~np.isin(rows, self.audit.rows)].tolist(), results.folder / LABELS / "known.csv"
+        )
+
+    def write_sheet(self, out: StrPath, pictures: Pictures) -> Result:
+        """The audit for someone with no browser: numbered pictures, and a sheet to fill in."""
+        results, queue = self.results, self.audit
+
+        def picture(row: int) -> bytes:
+            try:
+                return pictures.thumbnail(results.checked_path(row), side=_SHEET_SIDE)
+            except ImageError as error:
+                raise InputError(f"{results.path(row)}: {error}. If the images have moved, give --images.") from error
+
+        with new_run(out, "audit sheet", {}, [results.folder], overwrite=False) as run:
+            for name, content in zip(queue.audit.blind_names, imap(picture, queue.rows), strict=True):
+                write_bytes(run.stage / name, content)
+            table = pd.DataFrame({"image": queue.audit.blind_names, "label": ""})
+            write_table(run.stage / "audit.csv", table)
+            queue.audit.save(results.folder)
+        sheet, choices = run.folder / "audit.csv", ", ".join([*results.classes, CANNOT_TELL])
+        summary = [f"Look at each picture in {run.folder}, and fill in its label in {sheet}: {choices}."]
+        return Result(run.folder, table, [*summary, f'Then run: histoshift evaluate "{results.folder}" "{sheet}"'])

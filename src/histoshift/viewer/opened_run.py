@@ -1,0 +1,182 @@
+"""A finished run, as rows to filter and images to open."""
+
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from histoshift.commands.evaluate import image_groups, read_predictions
+from histoshift.errors import InputError
+from histoshift.evaluation.truth import recorded_hashes
+from histoshift.io.contents import hash_if_present, stamp
+from histoshift.io.images.suffixes import PICTURE_SUFFIXES
+from histoshift.io.inputs import locate
+from histoshift.io.tables.sheets import plain_cell, read_sheet
+from histoshift.results.trends import staged
+from histoshift.runs.corrections import latest_corrections
+from histoshift.runs.folder import inside, read_run
+
+PAGE = 60
+_DRAWN_BYTES = 80_000_000
+_FILTERS = ("label", "flag", "disease", "stage")
+_TABLES = {"predictions.csv": "classes", "slides.csv": "outlines", "nuclei.csv": "outlines"}
+
+
+class Results:
+    """``kind`` is ``classes``, ``outlines``, or ``report`` for a run with no table of images. Rows go by number."""
+
+    def __init__(self, folder: Path, images: Path | None) -> None:
+        self.folder, self.record = folder, read_run(folder)
+        name = next((name for name in _TABLES if name in self.record["outputs"]), "")
+        self.kind, self.classes = _TABLES.get(name, "report"), self.record.get("classes", [])
+        self.root = images or Path(self.record.get("inputs", {}).get("target", {}).get("root", ""))
+        table = pd.DataFrame({"image": []})
+        if self.kind == "classes":
+            table, probabilities = read_predictions(folder, self.classes)
+            called = pd.Index(self.classes).get_indexer(table["label"])
+            table = table.assign(confidence=probabilities[np.arange(len(table)), called])
+        elif name:
+            table = read_sheet(inside(folder, name)).drop(columns=["label", "flag"], errors="ignore")
+        self.table = table.reset_index(drop=True)
+        if self.kind == "outlines" and "stage" in table:
+            self.table["stage"] = staged(self.table, self.record["stage_order"])["stage"]
+
+    def path(self, row: int) -> Path:
+        return locate(self.root, self.table["image"].iloc[row])
+
+    def checked_path(self, row: int) -> Path:
+        """The image's file, for someone to label. It is an error if that now holds another picture."""
+        path = self.path(row)
+        expected = self.hashes.get(self.table["image"].iloc[row])
+        if expected and _hash_at(path, stamp(path)) not in ("", expected):
+            raise InputError(
+                f"{path} is not the picture that the run saw. Put the earlier file back, or run on the new one."
+            )
+        return path
+
+    def shown_path(self, row: int) -> Path:
+        """The image's file, to show beside its result. Slides take too long to check for a gallery."""
+        path = self.path(row)
+        return self.checked_path(row) if path.suffix.lower() in PICTURE_SUFFIXES else path
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        return recorded_hashes(self.folder)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return image_groups(self.folder, self.table)
+
+    @cached_property
+    def rows_by_name(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(self.table["image"])}
+
+    def optional(self, name: str) -> pd.DataFrame | None:
+        return read_sheet(inside(self.folder, name)) if name in self.record["outputs"] else None
+
+    @cached_property
+    def sources(self) -> pd.DataFrame | None:
+        return self.optional("sources.csv")
+
+    @cached_property
+    def tiles(self) -> list[np.ndarray]:
+        """For each image, its tiles' x, y, width, height and probabilities."""
+        # There can be more tiles than a sheet may have rows.
+        table = pd.read_csv(inside(self.folder, "tiles.csv"), dtype={"image": "category"}, keep_default_na=False)
+        numbers = table.drop(columns=["image", "label"]).to_numpy(np.float32)
+        rows = {plain_cell(name): own for name, own in table.groupby("image", observed=True).indices.items()}
+        return [numbers[rows[name]] for name in self.table["image"]]
+
+    def outline_bytes(self, row: int) -> int:
+        return inside(self.folder, self.table["geojson"].iloc[row]).stat().st_size
+
+    @cached_property
+    def _nearest(self) -> np.ndarray:
+        table = self.optional("nearest.csv")
+        if table is None:
+            return np.zeros((len(self.table), 0), int)
+        return table.drop_duplicates("image").set_index("image").loc[self.table["image"]].to_numpy(int) - 1
+
+    def correction(self, row: int) -> Path | None:
+        return latest_corrections(self.folder, [self.table["geojson"].iloc[row]])[0]
+
+    def summary(self) -> dict[str, Any]:
+        choices = {
+            name: {
+                str(value): int(count)
+                for value, count in self.table[name].value_counts(sort=False).items()
+                if value and count
+            }
+            for name in _FILTERS
+            if name in self.table
+        }
+        return {"kind": self.kind, "classes": self.classes, "choices": choices}
+
+    def page(self, wanted: dict[str, str], number: int) -> dict[str, Any]:
+        table, keep = self.table, np.ones(len(self.table), bool)
+        for name in set(_FILTERS) & set(table) & set(wanted):
+            keep &= table[name] == wanted[name]
+        if text := wanted.get("text"):
+            keep &= np.any(
+                [
+                    table[name].str.contains(text, case=False, regex=False)
+                    for name in ("image", "case")
+                    if name in table
+                ],
+                axis=0,
+            )
+        if wanted.get("changed") and self.kind == "classes":
+            keep &= (table["unadapted"] != "") & (table["unadapted"] != table["label"])
+        rows = np.flatnonzero(keep)
+        column, _, way = wanted.get("order", "").partition(" ")
+        if column in ("confidence", "case") and column in table:
+            rows = table[column].iloc[rows].sort_values(ascending=way != "down", kind="stable").index.to_numpy()
+        shown = [self._card(int(row)) for row in rows[number * PAGE :][:PAGE]]
+        return {"total": len(rows), "pages": -(-len(rows) // PAGE), "images": shown}
+
+    def details(self, row: int) -> dict[str, Any]:
+        own, sources = self.table.iloc[row], self.sources
+        nearest = (
+            [] if sources is None else [{"row": int(i), "label": sources["label"].iloc[i]} for i in self._nearest[row]]
+        )
+        layers = {"heat": "Heat map"} if "tiles.csv" in self.record["outputs"] else {}
+        if self.kind == "outlines":
+            layers = {"outlines": "The outlines found"} if self.outline_bytes(row) < _DRAWN_BYTES else {}
+            layers |= (
+                {"before": "Before adaptation"} if own.get("geojson_before", own["geojson"]) != own["geojson"] else {}
+            )
+            layers |= {"corrected": "Your correction"} if self.correction(row) else {}
+        chances = {name: own[f"p_{name}"] for name in self.classes if f"p_{name}" in own}
+        facts = {name: own.get(name, "") for name in ("unadapted", "reason", "model")}
+        return self._card(row) | facts | {"nearest": nearest, "layers": layers, "probabilities": chances}
+
+    def mpp(self, row: int) -> float | None:
+        """The scale that the user gave or that the run worked with, but not one that it guessed."""
+        own, settings = self.table.iloc[row], self.record["settings"]
+        cell = pd.to_numeric(str(own.get("mpp", "")).replace(",", "."), errors="coerce")
+        return (
+            float(cell)
+            if cell > 0 and own.get("mpp_from") != "nuclei"
+            else settings.get("target_mpp") or settings.get("mpp")
+        )
+
+    def _card(self, row: int) -> dict[str, Any]:
+        names = (
+            "image",
+            "label",
+            "confidence",
+            "flag",
+            "case",
+            "stage",
+            "disease",
+            "count" if self.record["command"] == "nuclei" else "objects",
+        )
+        return {"row": row} | {name: self.table[name].iloc[row] for name in names if name in self.table}
+
+
+@lru_cache(maxsize=4096)
+def _hash_at(path: Path, state: str) -> str:
+    """``state`` only keeps the remembered hash fresh."""
+    return hash_if_present(path)

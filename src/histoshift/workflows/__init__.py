@@ -1,1 +1,0 @@
-"""One module a job: inputs in, run folder out."""
