@@ -15,7 +15,7 @@ import histoshift
 from benchmarks.common import parser, print_table
 from benchmarks.kidney import scores
 from benchmarks.stages import once
-from histoshift.io.images.slide import open_slide
+from histoshift.io.images.opening import open_slide
 
 STAGES = (1, 2, 3)
 

@@ -48,11 +48,12 @@ class Site:
 def colon_sites(data, encoder="dinov2-small", precision="auto"):
     """The three sites, embedded by the product. Features are cached, so only the first call is slow."""
     from histoshift.features.copies import copy_groups
-    from histoshift.features.embedding import Embedder, Hardware
+    from histoshift.features.embedding import Embedder
+    from histoshift.features.encoders import open_encoder
     from histoshift.features.tiles import Tiling
+    from histoshift.hardware import Hardware
     from histoshift.io.inputs import read_labelled
     from histoshift.metrics.groups import independent_groups
-    from histoshift.runs.model_folder import open_encoder
 
     embedder, sites = Embedder(open_encoder(encoder), Hardware(precision=precision)), {}
     for name in SITES:

@@ -12,7 +12,7 @@ from histoshift.device import choose_device
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.annotations.shapes import Outline
 from histoshift.io.annotations.studies import load_annotated
-from histoshift.io.images.slide import open_slide
+from histoshift.io.images.opening import open_slide
 from histoshift.metrics.segmentation import overlap_counts
 from histoshift.segmentation.segmenter import Segmenter
 from histoshift.segmentation.tiled_inference import Finder

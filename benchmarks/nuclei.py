@@ -44,7 +44,7 @@ def main():
     from histoshift.features.nuclei import count_nuclei
     from histoshift.io.annotations.reading import read_outlines
     from histoshift.io.annotations.shapes import paint
-    from histoshift.io.images.slide import open_slide
+    from histoshift.io.images.opening import open_slide
 
     paths, rows = sorted((options.data / "nuclei").resolve().glob("*.jpg")), []
     with tempfile.TemporaryDirectory() as out:

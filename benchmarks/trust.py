@@ -12,13 +12,14 @@ from benchmarks.common import PAIRS, PREVALENCES, SITES, colon_sites, parser, pr
 from histoshift.classification.predictor import SURE
 from histoshift.classification.unfamiliar import Screen
 from histoshift.features.copies import copy_groups
-from histoshift.features.embedding import Embedder, Hardware
+from histoshift.features.embedding import Embedder
+from histoshift.features.encoders import open_encoder
 from histoshift.features.tiles import Tiling
+from histoshift.hardware import Hardware
 from histoshift.io.feature_files import Features
 from histoshift.io.images.photos import encode_image, read_image
 from histoshift.io.inputs import read_images
 from histoshift.metrics.calibration import brier_score, calibration_error, prevalence_interval
-from histoshift.runs.model_folder import open_encoder
 
 DRAW = ["source", "target", "seed"]
 

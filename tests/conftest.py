@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import histoshift
-from histoshift.commands.demo import draw_sites
+from histoshift.results.demo_sites import draw_sites
 from tests.helpers import annotate, discs, field, write_encoder
 
 

@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image
 
 from histoshift.errors import ImageError
-from histoshift.io.images.slide import is_small, open_slide
+from histoshift.io.images.opening import is_small, open_slide
 from histoshift.io.inputs import read_images
 
 PIXELS = np.full((32, 32, 3), (224, 180, 210), np.uint8)

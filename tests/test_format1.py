@@ -8,7 +8,7 @@ import pytest
 
 import histoshift
 from histoshift.runs.folder import read_run
-from histoshift.viewer.opened_run import Results
+from histoshift.viewer.opened_run import OpenedRun
 from tests.helpers import read_table
 
 RUNS = [
@@ -35,7 +35,7 @@ def saved(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", RUNS)
 def test_every_kind_of_run_opens_and_exports(name):
     assert read_run(name)["format"] == 1
-    results = Results(Path(name), None)
+    results = OpenedRun(Path(name), None)
     assert results.kind == "report" or results.path(results.details(0)["row"]).exists()
     assert histoshift.export(name, "out").record["made_by"] == read_run(name)["command"]
 

@@ -13,7 +13,7 @@ from benchmarks.chains import search
 from histoshift.device import Device
 from histoshift.errors import InputError
 from histoshift.io.annotations.shapes import paint
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.tables.stages import controls, ordered_stages, stage_ranks
 from histoshift.networks.pixel_network import PixelNetwork
 from histoshift.networks.training import Schedule

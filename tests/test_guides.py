@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from histoshift.networks.weights import carried_folder, find_encoder, write_timm_folder
-from histoshift.viewer.view import Viewer
+from histoshift.viewer.server import Viewer
 from tests.helpers import cells, cli, read_table
 
 ROOT = Path(__file__).resolve().parents[1]

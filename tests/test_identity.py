@@ -16,7 +16,7 @@ from histoshift.io.inputs import read_images
 from histoshift.io.matching import Named, match_images
 from histoshift.progress import listen
 from histoshift.viewer.label_queues import Labelling
-from histoshift.viewer.opened_run import Results
+from histoshift.viewer.opened_run import OpenedRun
 from tests.helpers import error_of, read_table, shifted_blobs, write_npz
 
 only_linux = pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid these file names")
@@ -57,7 +57,7 @@ def test_labels_follow_pictures_that_were_moved_and_renamed(twins, run):
 
 def test_replaced_pictures_are_neither_audited_nor_scored(twins, run, sites, encoder):
     calls = histoshift.predict(run, twins / "a", twins / "calls").path
-    labelling = Labelling(Results(calls, None), 1, 0)
+    labelling = Labelling(OpenedRun(calls, None), 1, 0)
     labelling.improve.answer(0, 0)
     shutil.copytree(twins / "b", twins / "a", dirs_exist_ok=True)
 

@@ -15,8 +15,9 @@ from PIL import Image
 
 from histoshift.errors import HistoshiftError, InputError, LimitError
 from histoshift.io.annotations.reading import read_outlines
+from histoshift.io.images.opening import open_slide
 from histoshift.io.images.photos import read_image
-from histoshift.io.images.slide import Slide, open_slide
+from histoshift.io.images.slide import Slide
 from histoshift.io.inputs import read_images
 
 SLIDE = Slide(4000, 4000, [1], None, False)

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from histoshift.catalog import METHODS
 from histoshift.classification.fitting import make_estimator
 from histoshift.errors import SettingError
-from histoshift.features.cache import pack
+from histoshift.io.arrays import pack
 from tests.helpers import shifted_blobs
 
 NAMES = np.array(["benign", "malignant", "other"])

@@ -16,7 +16,7 @@ from histoshift.errors import ImageError
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.annotations.reading import read_outlines
 from histoshift.io.files import file_hash
-from histoshift.io.images.slide import open_slide
+from histoshift.io.images.opening import open_slide
 from tests.helpers import error_of, field, read_table
 
 

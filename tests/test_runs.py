@@ -8,7 +8,7 @@ from histoshift.runs.folder import new_run, read_run
 
 def write(out, name="table.csv", text="new", inputs=(), overwrite=False):
     with new_run(out, "test", {}, inputs, overwrite=overwrite) as run:
-        (run.stage / name).write_text(text)
+        (run.draft / name).write_text(text)
 
 
 def test_overwrite_is_needed_and_removes_only_what_was_written(tmp_path):
@@ -35,7 +35,7 @@ def test_a_failure_leaves_the_earlier_run_whole_and_no_new_folder(tmp_path):
     write(tmp_path / "a", text="first")
     for name in "ab":
         with pytest.raises(KeyboardInterrupt), new_run(tmp_path / name, "test", {}, [], overwrite=True) as run:
-            (run.stage / "table.csv").write_text("second")
+            (run.draft / "table.csv").write_text("second")
             raise KeyboardInterrupt
     assert read_run(tmp_path / "a")["complete"] and (tmp_path / "a" / "table.csv").read_text() == "first"
     assert not (tmp_path / "b").exists()

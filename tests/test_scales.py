@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 from histoshift.errors import ImageError
-from histoshift.io.images.slide import open_slide
+from histoshift.io.images.opening import open_slide
 from tests.helpers import DATA, needs_data
 
 NOISE = np.random.default_rng(0).integers(0, 256, (300, 1500, 3), dtype=np.uint8)

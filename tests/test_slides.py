@@ -11,7 +11,7 @@ import histoshift
 from histoshift.errors import ImageError
 from histoshift.histology.tissue import find_tissue, tissue_mask
 from histoshift.io.images import slide as slides
-from histoshift.io.images.slide import open_slide
+from histoshift.io.images.opening import open_slide
 from histoshift.io.inputs import read_images
 from tests.helpers import DATA, needs_data
 

@@ -12,8 +12,9 @@ from PIL import Image
 import histoshift
 from histoshift.classification.intermediate_sets import tissue_patches
 from histoshift.classification.stepwise import prepare, read_chain
-from histoshift.features.embedding import hash_images, survey_images
+from histoshift.features.embedding import survey_images
 from histoshift.io.annotations.studies import read_study
+from histoshift.io.contents import hash_images
 from histoshift.io.images.photos import read_image
 from histoshift.io.inputs import read_images
 from histoshift.networks import alexnet

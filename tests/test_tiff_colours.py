@@ -10,8 +10,8 @@ import tifffile
 from PIL import Image
 
 from histoshift.errors import ImageError
+from histoshift.io.images.opening import open_slide
 from histoshift.io.images.photos import read_image
-from histoshift.io.images.slide import open_slide
 
 RGB = cv2.resize(np.random.default_rng(0).integers(120, 256, (3, 4, 3), dtype=np.uint8), (90, 70))
 GREY = RGB[..., 0]

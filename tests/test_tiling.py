@@ -7,7 +7,7 @@ from PIL import Image
 
 import histoshift
 from histoshift.metrics.pooling import pool_tiles
-from histoshift.viewer.opened_run import Results
+from histoshift.viewer.opened_run import OpenedRun
 from tests.helpers import error_of, read_table
 
 SICK = np.array([0, 1])
@@ -51,7 +51,7 @@ def test_photos_are_tiled_at_the_sources_scale(sites, photos, encoder, tmp_path)
     assert result.table["p_malignant"].is_monotonic_increasing and (result.path / "heatmaps" / "focus.jpg").exists()
     features = json.loads((result.path / "tiles" / "focus.geojson").read_text())["features"]
     assert [one["properties"]["objectType"] for one in features] == ["tile"] * 12
-    hottest = [own[:, -1].max() for own in Results(result.path, None).tiles]
+    hottest = [own[:, -1].max() for own in OpenedRun(result.path, None).tiles]
     assert hottest == pytest.approx(tiles.groupby("image")["p_malignant"].max().tolist())
     sources = read_table(result.path / "sources.csv")["label"]
     assert sources[read_table(result.path / "nearest.csv")["source_1"] - 1].tolist() == ["benign", "malignant"]

@@ -7,7 +7,7 @@ from histoshift.errors import unknown
 
 @dataclass(frozen=True)
 class Method:
-    """``estimator`` names a class in :mod:`histoshift.methods` or, for a ``deep`` method, in :mod:`histoshift.networks`."""
+    """``estimator`` names a class in ``histoshift.methods`` or, if ``deep``, in ``histoshift.networks``."""
 
     estimator: str
     title: str

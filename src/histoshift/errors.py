@@ -54,3 +54,8 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> SettingError:
     near = get_close_matches(name, options, n=1)
     hint = f"Did you mean '{near[0]}'? " if near else ""
     return SettingError(f"Unknown {kind} '{name}'. {hint}Choose from: {some(options, 20)}.")
+
+
+def listed(counts: dict[str, int]) -> str:
+    """``713 benign, 708 malignant``."""
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())

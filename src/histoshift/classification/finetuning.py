@@ -15,10 +15,12 @@ from histoshift.classification.image_batches import Pixels, labelled_feed
 from histoshift.device import choose_device
 from histoshift.errors import InputError, counted, some
 from histoshift.features.copies import copy_groups
-from histoshift.features.embedding import Embedder, Hardware
+from histoshift.features.embedding import Embedder
 from histoshift.features.tiles import WHOLE
+from histoshift.hardware import Hardware
 from histoshift.io.files import data_hash, file_hash
-from histoshift.io.inputs import ImageSet, class_counts
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.inputs import class_counts
 from histoshift.methods import NetworkHead
 from histoshift.metrics.groups import independent_groups
 from histoshift.metrics.splits import split_groups

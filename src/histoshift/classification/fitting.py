@@ -13,7 +13,7 @@ from histoshift.classification.unfamiliar import Screen
 from histoshift.errors import SettingError, unknown
 from histoshift.features.copies import copy_groups, image_digests
 from histoshift.features.tiles import WHOLE, Tiling
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.tables.severity import Severity
 from histoshift.methods import Adapter, RobustUDALSP, Unadapted
 from histoshift.methods.base import content_order

@@ -9,8 +9,8 @@ from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap
 from histoshift.features.tiles import network_input, read_tile
 from histoshift.histology.augment import jitter, turned
-from histoshift.io.images.slide import open_slide
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.images.opening import open_slide
 from histoshift.networks.training import Batch, Feed
 from histoshift.networks.weights import EncoderSpec
 

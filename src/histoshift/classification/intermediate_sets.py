@@ -20,9 +20,10 @@ from histoshift.histology.tissue import find_tissue
 from histoshift.io.annotations.shapes import Outline
 from histoshift.io.annotations.studies import load_study, named_classes
 from histoshift.io.files import write_bytes
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.images.opening import open_slide
 from histoshift.io.images.photos import encode_image
-from histoshift.io.images.slide import Slide, open_slide
-from histoshift.io.inputs import ImageSet
+from histoshift.io.images.slide import Slide
 from histoshift.progress import track
 
 SIDE, MOST_PATCHES = 256, 6000

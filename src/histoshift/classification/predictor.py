@@ -10,19 +10,20 @@ import safetensors.numpy
 
 from histoshift import methods
 from histoshift.classification.unfamiliar import REASONS, Screen
-from histoshift.features.cache import pack
 from histoshift.features.copies import image_digests
+from histoshift.features.encoders import load_encoder, save_encoder
 from histoshift.features.tiles import WHOLE, Tiling
+from histoshift.io.arrays import pack
 from histoshift.io.feature_files import Features
 from histoshift.io.files import StrPath, read_json, write_bytes, write_json
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.tables.severity import Severity
 from histoshift.io.tables.sheets import with_passed_columns
 from histoshift.methods.base import Adapter, group_means
 from histoshift.metrics.pooling import pool_tiles
 from histoshift.networks.weights import Encoder
 from histoshift.runs.folder import read_run, recorded_severity
-from histoshift.runs.model_folder import DESCRIPTION, load_encoder, opened_model, save_encoder
+from histoshift.runs.model_folder import DESCRIPTION, opened_model
 
 #: An image is ``uncertain`` if its class has a lower probability than this.
 SURE = 0.9

@@ -10,15 +10,17 @@ import numpy as np
 from histoshift.catalog import DEFAULT_ENCODER, PAPER_ENCODER
 from histoshift.classification.fitting import SitePair
 from histoshift.classification.predictor import classify
-from histoshift.classification.sites import without_test_rows
-from histoshift.features.embedding import Embedder, Hardware, check_same_encoder, hash_images, survey_images
+from histoshift.features.embedding import Embedder, check_same_encoder, survey_images
+from histoshift.features.encoders import known_encoder, open_encoder
 from histoshift.features.scale import SOURCE_TILES, target_tiling, tiling_of
 from histoshift.features.tiles import WHOLE, Tiling
+from histoshift.hardware import Hardware
+from histoshift.io.contents import hash_images
 from histoshift.io.files import StrPath
-from histoshift.io.inputs import ImageSet, class_counts
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.inputs import class_counts, without_test_rows
 from histoshift.io.tables.severity import Severity
 from histoshift.networks.weights import Encoder
-from histoshift.runs.model_folder import known_encoder, open_encoder
 
 if TYPE_CHECKING:
     from histoshift.classification.finetuning import Trained, Trainer

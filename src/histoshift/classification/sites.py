@@ -2,13 +2,11 @@
 
 import logging
 
-import numpy as np
-
-from histoshift.errors import InputError, counted, some
+from histoshift.errors import InputError, counted, listed, some
 from histoshift.io.files import StrPath
-from histoshift.io.inputs import ImageSet, class_counts, read_labelled, read_unlabelled
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.inputs import class_counts, read_labelled, read_unlabelled, without_test_rows
 from histoshift.io.tables.labels import Renames
-from histoshift.results.result import listed
 
 log = logging.getLogger(__name__)
 
@@ -19,14 +17,6 @@ def read_sites(source: StrPath, target: StrPath, classes: Renames) -> tuple[Imag
     log.info("Source: %s.", listed(class_counts(without_test_rows(labelled))))
     log.info("Target: %s.", counted(len(unlabelled), "image"))
     return labelled, unlabelled
-
-
-def without_test_rows(images: ImageSet) -> ImageSet:
-    """The rows that a fit may see. The others are skipped."""
-    usable = images.column("split") != "test"
-    if not usable.any():
-        raise InputError(f"Every row of {images.origin} has the split 'test', which no fit uses. Mark some as 'train'.")
-    return images.skip(dict.fromkeys(np.flatnonzero(~usable).tolist(), "a test row, which no fit uses"))
 
 
 def require_classes(source: ImageSet, classes: list[str]) -> None:

@@ -10,22 +10,23 @@ import pandas as pd
 
 from histoshift.classification.finetuning import Trainer, split_images
 from histoshift.classification.intermediate_sets import cell_patches, tissue_patches
-from histoshift.classification.sites import without_test_rows
 from histoshift.commands.nuclei import example_steps
-from histoshift.errors import InputError, counted
+from histoshift.errors import InputError, counted, listed
 from histoshift.features.copies import copy_groups
-from histoshift.features.embedding import hash_images, survey_images
+from histoshift.features.embedding import survey_images
 from histoshift.io.annotations.studies import read_study, read_unannotated
+from histoshift.io.contents import hash_images, short_hashes
 from histoshift.io.files import StrPath, write_json
-from histoshift.io.inputs import ImageSet, class_counts, read_images, read_labelled, with_cases
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.inputs import class_counts, read_images, read_labelled, with_cases, without_test_rows
 from histoshift.io.tables.labels import fold
 from histoshift.io.tables.sheets import write_table
 from histoshift.networks.weights import Encoder, write_timm_folder
 from histoshift.report.figures import learning_curves
 from histoshift.report.nuclei import cluster_scatter
 from histoshift.report.page import thumbnail
-from histoshift.results.result import SEEN, listed, short_hashes
 from histoshift.runs.folder import Run
+from histoshift.runs.provenance import SEEN
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +80,7 @@ def prepare(run: Run, number: int, step: Via, held_out: ImageSet, mpp: float | N
         images = tissue_patches(source, mpp, folder)
     elif step.kind == "nuclei":
         images, table = cell_patches(source, mpp, folder, seed)
-        write_table(run.stage / f"steps/{number}/patches.csv", table)
+        write_table(run.draft / f"steps/{number}/patches.csv", table)
         first = images.table.iloc[0]
         pictures = {"scatter": cluster_scatter(table), "steps": example_steps(images.paths[0], first["patch_mpp"])}
         pictures["left_out"] = table["reason"][table["reason"] != ""].value_counts().to_dict()
@@ -109,7 +110,7 @@ def train_steps(run: Run, steps: list[Prepared], trainer: Trainer, paper: bool, 
     """Train on each set in turn with a new head, saving each step's encoder as ``steps/N``. Return the last."""
     for number, step in enumerate(steps, 1):
         log.info("Step %d of %d.", number, len(steps) + 1)
-        trained, folder = trainer.finetune(step.images, paper=paper, best=True), run.stage / "steps" / str(number)
+        trained, folder = trainer.finetune(step.images, paper=paper, best=True), run.draft / "steps" / str(number)
         trainer, seen = replace(trainer, encoder=trained.encoder), sorted({*seen, *short_hashes(step.source)})
         write_timm_folder(folder, trained.encoder)
         write_json(folder / SEEN, seen)

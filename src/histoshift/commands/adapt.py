@@ -9,13 +9,15 @@ from histoshift.catalog import DEFAULT_METHOD, METHODS, PAPER_ENCODER, is_paper,
 from histoshift.classification.fitting import Parameters, SitePair, make_estimator
 from histoshift.classification.predictor import classify
 from histoshift.classification.site_features import Stages
-from histoshift.classification.sites import read_sites, require_classes, without_test_rows
+from histoshift.classification.sites import read_sites, require_classes
 from histoshift.errors import InputError, SettingError, some
 from histoshift.evaluation.truth import class_codes
-from histoshift.features.embedding import Hardware, hash_images
 from histoshift.features.scale import tiling_of
+from histoshift.hardware import Hardware
+from histoshift.io.contents import hash_images
 from histoshift.io.files import StrPath
-from histoshift.io.inputs import ImageSet, class_counts, read_labelled
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.inputs import class_counts, read_labelled, without_test_rows
 from histoshift.io.matching import Named, match_images
 from histoshift.io.tables.labels import Renames, find_class, parse_renames
 from histoshift.io.tables.severity import ClassOrder, Severity
@@ -23,17 +25,10 @@ from histoshift.methods import Adapter, RobustUDALSP, Unadapted
 from histoshift.report.figures import sample_rows, site_map
 from histoshift.results.browsing import Sources
 from histoshift.results.predictions import record_training, write_duplicates, write_predictions
-from histoshift.results.result import (
-    Result,
-    check_unseen,
-    input_paths,
-    plain_settings,
-    record_inputs,
-    record_learnt,
-    seen_by,
-)
+from histoshift.results.result import Result, plain_settings
 from histoshift.results.tiles import sample_tiles
 from histoshift.runs.folder import new_run
+from histoshift.runs.provenance import check_unseen, input_paths, record_inputs, record_learnt, seen_by
 
 log = logging.getLogger(__name__)
 Prevalence = float | str | Mapping[str, float] | None
@@ -127,7 +122,7 @@ def adapt(
         predictor = pair.predictor(
             method, fitted, None if deep else head or pair.fit(Unadapted()), severity, stage.encoder
         )
-        predictor.save(run.stage)
+        predictor.save(run.draft)
         before = stages.frozen(PAPER_ENCODER, whole=True).pair if deep else pair
         unadapted, table = predictor.unadapted or before.fit(Unadapted()), predictor.predict(pair.target)
         table["unadapted"] = classify(unadapted, before.target.tiles, severity)[0]

@@ -9,28 +9,22 @@ import pandas as pd
 
 from histoshift.catalog import METHODS, PAPER_ENCODER, STAINS, is_paper, method_name
 from histoshift.classification.site_features import Stage, Stages
-from histoshift.classification.sites import read_sites, require_classes, without_test_rows
+from histoshift.classification.sites import read_sites, require_classes
 from histoshift.errors import HistoshiftError, SettingError, some, unknown
 from histoshift.evaluation.trials import Trial, fit_on_features, train_end_to_end
 from histoshift.evaluation.truth import Truth
-from histoshift.features.embedding import Hardware, hash_images
+from histoshift.hardware import Hardware
+from histoshift.io.contents import hash_images
 from histoshift.io.files import StrPath
-from histoshift.io.inputs import class_counts
+from histoshift.io.inputs import class_counts, without_test_rows
 from histoshift.io.tables.labels import Renames, parse_renames
 from histoshift.io.tables.severity import ClassOrder, Severity
 from histoshift.io.tables.sheets import write_table
 from histoshift.report.comparison import write_comparison_report
 from histoshift.results.predictions import write_duplicates
-from histoshift.results.result import (
-    Result,
-    check_unseen,
-    finished,
-    input_paths,
-    plain_settings,
-    record_inputs,
-    seen_by,
-)
+from histoshift.results.result import Result, finished, plain_settings
 from histoshift.runs.folder import Run, new_run
+from histoshift.runs.provenance import check_unseen, input_paths, record_inputs, seen_by
 
 log = logging.getLogger(__name__)
 
@@ -161,11 +155,11 @@ def _write(run: Run, trials: list[Trial], swept: list[Trial], shared: dict[str, 
     table = pd.DataFrame({name: _row(trial, truth) for name, trial in named.items()}).T.infer_objects()
     table.insert(3 + len(_SCORES), "agreement", (agreement.sum() - 1) / (len(agreement) - 1))
     sweep = _sweep_table(swept, truth)
-    write_table(run.stage / "compare.csv", table)
-    write_table(run.stage / "labels.csv", pd.concat([pair.target.table["image"], calls], axis=1))
-    write_table(run.stage / "agreement.csv", agreement.reset_index(names="method"))
+    write_table(run.draft / "compare.csv", table)
+    write_table(run.draft / "labels.csv", pd.concat([pair.target.table["image"], calls], axis=1))
+    write_table(run.draft / "agreement.csv", agreement.reset_index(names="method"))
     if len(sweep):
-        write_table(run.stage / "sweep.csv", sweep)
+        write_table(run.draft / "sweep.csv", sweep)
     tuned = {kind: stage for kind, stage in shared.items() if stage.trained}
     run.record["source_test_accuracy"] = {kind: stage.test_accuracy() for kind, stage in tuned.items()}
     answer = _answer(table, run.record["source_test_accuracy"], truth is not None)
@@ -175,7 +169,7 @@ def _write(run: Run, trials: list[Trial], swept: list[Trial], shared: dict[str, 
         run.warn(f"Failed: {some(failed)}. compare.csv says why.")
     matrices = {name: truth.confusion(calls[name].to_numpy(dtype=str)) for name in calls} if truth else {}
     histories = {kind: stage.trained.history for kind, stage in tuned.items() if stage.trained}
-    write_comparison_report(run.stage, run.record, answer, table, agreement, matrices, sweep, histories)
+    write_comparison_report(run.draft, run.record, answer, table, agreement, matrices, sweep, histories)
     columns = ["accuracy", "sensitivity", "specificity"] if truth else ["agreement"]
     shown = (100 * table[columns].astype(float)).add_suffix(" %").join(table[["seconds", "memory_mb", "status"]])
     return finished(run, table.reset_index(drop=True), shown.to_string(float_format="%.1f", na_rep=""), *answer)

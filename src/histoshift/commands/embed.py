@@ -9,15 +9,17 @@ from filelock import FileLock, Timeout
 
 from histoshift.catalog import DEFAULT_ENCODER
 from histoshift.errors import InputError, RunError, counted, some
-from histoshift.features.embedding import Embedder, Hardware
+from histoshift.features.embedding import Embedder
+from histoshift.features.encoders import open_encoder
 from histoshift.features.tiles import Tiling
+from histoshift.hardware import Hardware
 from histoshift.io.feature_files import read_features, write_features
 from histoshift.io.files import StrPath, data_hash, read_json, remove_leftovers
 from histoshift.io.inputs import read_images
+from histoshift.io.outputs import is_output
 from histoshift.io.tables.sheets import write_table
 from histoshift.results.result import Result
-from histoshift.runs.folder import is_output
-from histoshift.runs.model_folder import DESCRIPTION, open_encoder, opened_model
+from histoshift.runs.model_folder import DESCRIPTION, opened_model
 
 
 def embed(

@@ -10,7 +10,7 @@ import pandas as pd
 from histoshift.errors import RunError
 from histoshift.evaluation.audit import published
 from histoshift.io.files import StrPath, file_hash
-from histoshift.io.inputs import locate
+from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import read_sheet
 from histoshift.networks.weights import LOADING_ARGUMENTS, Encoder, EncoderSpec, public_name
 from histoshift.report.page import thumbnail, write_report
@@ -61,7 +61,7 @@ def export(run: StrPath, out: StrPath, *, pictures: bool = False, overwrite: boo
             "Paths, file names, case ids and extra columns are left out. Names of classes and stages are kept."
         )
         tables = {"counts": counts, "methods": _compared(folder, earlier), "audit": published(folder)}
-        write_report(output.stage, "export", run=record, answer=answer, pictures=shown, **tables)
+        write_report(output.draft, "export", run=record, answer=answer, pictures=shown, **tables)
         return finished(output, pd.DataFrame(counts.items(), columns=["class", "images"]), *answer)
 
 
@@ -70,7 +70,7 @@ def _write_model(folder: Path, earlier: dict[str, Any], output: Run) -> list[str
         from histoshift.segmentation.segmenter import Segmenter
 
         model = Segmenter.load(folder)
-        copy = replace(model, folder=output.stage / "model", encoder=model.encoder and _renamed(model.encoder))
+        copy = replace(model, folder=output.draft / "model", encoder=model.encoder and _renamed(model.encoder))
         for member in range(len(model.members)):
             copy.save(member, model.network(member))
         return ["The export has the model. It holds trained weights, and no embeddings of images."]
@@ -85,7 +85,7 @@ def _write_model(folder: Path, earlier: dict[str, Any], output: Run) -> list[str
     if predictor.encoder:
         encoder = _without_metadata(predictor.encoder, output.scratch / "encoder.safetensors")
         predictor = replace(predictor, encoder=encoder, identity=encoder.spec.identity)
-    predictor.save(output.stage)
+    predictor.save(output.draft)
     output.record["holds_embeddings"] = holds = type(predictor.classifier).__name__ not in _WITHOUT_FEATURES
     if holds:
         return [

@@ -16,11 +16,15 @@ from histoshift.classification.predictor import Predictor
 from histoshift.classification.sites import require_classes
 from histoshift.classification.stepwise import prepare, read_chain, train_steps
 from histoshift.classification.unfamiliar import Screen
-from histoshift.errors import InputError, SettingError, counted
-from histoshift.features.embedding import Embedder, Hardware, survey_images
+from histoshift.errors import InputError, SettingError, counted, listed
+from histoshift.features.embedding import Embedder, survey_images
+from histoshift.features.encoders import open_encoder, stained
 from histoshift.features.tiles import WHOLE
+from histoshift.hardware import Hardware
+from histoshift.io.contents import short_hashes
 from histoshift.io.files import StrPath
-from histoshift.io.inputs import ImageSet, class_counts, read_labelled, with_cases, with_test_rows
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.inputs import class_counts, read_labelled, with_cases, with_test_rows
 from histoshift.io.tables.labels import Renames, parse_renames
 from histoshift.io.tables.severity import ClassOrder, Severity
 from histoshift.metrics.classification import auc_gain, classification_scores, confusion_matrix
@@ -33,19 +37,9 @@ from histoshift.report.figures import confusion_grid, roc_curves
 from histoshift.report.overlays import filter_strip, glow
 from histoshift.report.page import jpeg, write_report
 from histoshift.results.predictions import record_model, record_training, write_calls, write_duplicates
-from histoshift.results.result import (
-    Result,
-    finished,
-    input_paths,
-    listed,
-    plain_settings,
-    record_inputs,
-    record_learnt,
-    seen_by,
-    short_hashes,
-)
+from histoshift.results.result import Result, finished, plain_settings
 from histoshift.runs.folder import Run, new_run, recorded_severity
-from histoshift.runs.model_folder import open_encoder, stained
+from histoshift.runs.provenance import input_paths, record_inputs, record_learnt, seen_by
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +126,7 @@ def finetune(
         write_duplicates(run, [copies], target=images)
         figures: dict[str, Any] = record_training(run, trained, images)
         predictor, tested = _predictor(trained, images, groups, severity, hardware)
-        predictor.save(run.stage)
+        predictor.save(run.draft)
         record_model(run, predictor)
         run.record |= {"renames": parse_renames(classes), "steps": [step.record for step in steps]}
         table = predictor.predict(replace(tested, table=tested.table.drop(columns="label")))
@@ -140,7 +134,7 @@ def finetune(
         figures |= _score(run, models, tested, groups[images.column("split") == "test"], hardware, seed)
         figures |= _looks(trained, tested, table)
         run.record["has_cases"] = bool(all(images.column("case")))
-        write_report(run.stage, "finetune", run=run.record, steps=steps, **figures)
+        write_report(run.draft, "finetune", run=run.record, steps=steps, **figures)
         return finished(run, table, *_answer(run.record, len(tested)))
 
 

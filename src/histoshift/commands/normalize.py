@@ -5,18 +5,20 @@ from pathlib import Path
 
 from histoshift.errors import ImageError, InputError, counted
 from histoshift.executor import imap
-from histoshift.features.embedding import hash_images
+from histoshift.features.encoders import reference_stains
 from histoshift.histology.stain import Stains, macenko
+from histoshift.io.contents import hash_images
 from histoshift.io.files import StrPath, write_bytes
+from histoshift.io.images.opening import open_slide
 from histoshift.io.images.photos import encode_image
-from histoshift.io.images.slide import open_slide
 from histoshift.io.inputs import read_images
 from histoshift.io.tables.sheets import write_table
 from histoshift.progress import track
 from histoshift.report.page import thumbnail, write_report
-from histoshift.results.result import Result, finished, input_paths, output_names, plain_settings, record_inputs
+from histoshift.results.file_names import output_names
+from histoshift.results.result import Result, finished, plain_settings
 from histoshift.runs.folder import new_run
-from histoshift.runs.model_folder import reference_stains
+from histoshift.runs.provenance import input_paths, record_inputs
 
 _EXAMPLES = 12
 
@@ -39,22 +41,22 @@ def normalize(images: StrPath, out: StrPath, *, reference: StrPath | None = None
             if isinstance(result, ImageError):
                 failures[row] = str(result)
             else:
-                write_bytes(run.stage / names[row], result[0])
+                write_bytes(run.draft / names[row], result[0])
                 changed.append(result[1])
         found, names = found.skip(failures), [name for row, name in enumerate(names) if row not in failures]
         table = found.table.drop(columns="mask", errors="ignore")
         table = table.assign(image=names, original=table["image"], normalised=["yes" if c else "no" for c in changed])
-        write_table(run.stage / "images.csv", table)
+        write_table(run.draft / "images.csv", table)
         record_inputs(run, images=found)
         run.record["reference"] = stains.to_list()
         paths, step = found.paths, -(-len(names) // _EXAMPLES)
         examples = [
-            (paths[i].name, thumbnail(paths[i]), thumbnail(run.stage / names[i])) for i in range(0, len(names), step)
+            (paths[i].name, thumbnail(paths[i]), thumbnail(run.draft / names[i])) for i in range(0, len(names), step)
         ]
         answer = f"Normalised {counted(sum(changed), 'image')}."
         if not all(changed):
             answer += f" Left as they were, being blank, grey or of one stain: {changed.count(False)}."
-        write_report(run.stage, "normalize", run=run.record, answer=answer, examples=examples)
+        write_report(run.draft, "normalize", run=run.record, answer=answer, examples=examples)
         return finished(run, table, answer)
 
 

@@ -9,29 +9,24 @@ import pandas as pd
 import shapely
 
 from histoshift.errors import ImageError, counted
-from histoshift.features.cache import Arrays
 from histoshift.features.cached_jobs import cached_results
-from histoshift.features.embedding import Hardware, hash_images
 from histoshift.features.nuclei import nucleus_counter, nucleus_shapes, steps_in
+from histoshift.hardware import Hardware
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.annotations.qupath import write_detections
 from histoshift.io.annotations.studies import read_unannotated
+from histoshift.io.arrays import Arrays
+from histoshift.io.contents import hash_images
 from histoshift.io.files import StrPath, data_hash
-from histoshift.io.images.slide import open_slide
+from histoshift.io.images.opening import open_slide
 from histoshift.io.tables.sheets import with_passed_columns, write_table
 from histoshift.report.nuclei import step_pictures
 from histoshift.report.page import write_report
 from histoshift.results.case_totals import write_cases
-from histoshift.results.result import (
-    Result,
-    finished,
-    input_paths,
-    outline_files,
-    output_names,
-    plain_settings,
-    record_inputs,
-)
+from histoshift.results.file_names import outline_files, output_names
+from histoshift.results.result import Result, finished, plain_settings
 from histoshift.runs.folder import new_run
+from histoshift.runs.provenance import input_paths, record_inputs
 
 _CLASS = "Nucleus"
 _EXAMPLES, _EXAMPLE_MICRONS, _MOST_ROWS = 4, 130, 200
@@ -64,14 +59,14 @@ def nuclei(
             if isinstance(found, ImageError):
                 failures[row] = str(found)
             else:
-                rows[row] = _written(run.stage, files[row], found)
+                rows[row] = _written(run.draft, files[row], found)
         study = study.skip(failures)
         record_inputs(run, target=study)
         table = pd.DataFrame([rows[row] for row in sorted(rows)])
         table = with_passed_columns(
             study.table[["image"]].join(table), study.table.drop(columns="mpp", errors="ignore")
         )
-        write_table(run.stage / "nuclei.csv", table)
+        write_table(run.draft / "nuclei.csv", table)
         write_cases(run, study, table[["count"]])
         if len(guessed := table["mpp"][table["mpp_from"] == "nuclei"]):
             run.warn(
@@ -83,7 +78,7 @@ def nuclei(
         examples = [(row["image"], example_steps(paths[i], row["mpp"])) for i, row in shown.to_dict("index").items()]
         answer = f"Found {table['count'].sum():,} nuclei in {counted(len(table), 'image')}."
         listed = table.head(_MOST_ROWS).to_dict("records")
-        write_report(run.stage, "nuclei", run=run.record, answer=answer, rows=listed, examples=examples)
+        write_report(run.draft, "nuclei", run=run.record, answer=answer, rows=listed, examples=examples)
         return finished(run, table, answer)
 
 

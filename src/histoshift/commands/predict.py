@@ -4,15 +4,17 @@ from pathlib import Path
 
 from histoshift.classification.predictor import Predictor
 from histoshift.features.copies import copy_groups
-from histoshift.features.embedding import Embedder, Hardware, check_same_encoder
+from histoshift.features.embedding import Embedder, check_same_encoder
+from histoshift.features.encoders import known_encoder, open_encoder
+from histoshift.hardware import Hardware
 from histoshift.io.files import StrPath
 from histoshift.io.inputs import read_unlabelled
 from histoshift.io.tables.severity import ClassOrder
 from histoshift.results.browsing import Sources
 from histoshift.results.predictions import write_duplicates, write_predictions
-from histoshift.results.result import Result, check_unseen, input_paths, plain_settings, record_inputs
+from histoshift.results.result import Result, plain_settings
 from histoshift.runs.folder import new_run, read_run
-from histoshift.runs.model_folder import known_encoder, open_encoder
+from histoshift.runs.provenance import check_unseen, input_paths, record_inputs
 
 
 def predict(

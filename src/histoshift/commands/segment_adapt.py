@@ -10,26 +10,22 @@ import pandas as pd
 from histoshift.catalog import is_paper
 from histoshift.device import Device, choose_device
 from histoshift.errors import InputError, SettingError, counted, unknown
-from histoshift.features.embedding import Hardware, hash_images
+from histoshift.hardware import Hardware
 from histoshift.io.annotations.studies import as_model_classes, load_study, read_study
+from histoshift.io.contents import hash_images, short_hashes
 from histoshift.io.files import StrPath, data_hash, file_hash
-from histoshift.io.inputs import ImageSet, locate
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import write_table
-from histoshift.io.tables.stages import Order
+from histoshift.io.tables.stages import StageOrder
 from histoshift.metrics.groups import group_codes
 from histoshift.report.overlays import saved_outline_pictures
 from histoshift.report.stages import patch_picture
 from histoshift.results.outlines import write_outlines, write_segment_report
-from histoshift.results.result import (
-    Result,
-    finished,
-    input_paths,
-    plain_settings,
-    record_inputs,
-    short_hashes,
-)
+from histoshift.results.result import Result, finished, plain_settings
 from histoshift.results.trends import write_trends
 from histoshift.runs.folder import Run, new_run, read_run
+from histoshift.runs.provenance import input_paths, record_inputs
 from histoshift.segmentation.adaptation_control import PRIORS, ShapePrior
 from histoshift.segmentation.chains import Chains, model_order, order_from_source, readable
 from histoshift.segmentation.gradual import DEFAULT, PAPER, Adaptation, Plan, Stage
@@ -49,7 +45,7 @@ def segment_adapt(
     study: StrPath,
     out: StrPath,
     *,
-    stages: Order = None,
+    stages: StageOrder = None,
     preset: str | None = None,
     mpp: float | None = None,
     prior: str | ShapePrior | None = None,
@@ -89,7 +85,7 @@ def segment_adapt(
         machine = choose_device(device, precision)
         adaptation, source, division = _prepare(chains, source_model, earlier, plan, (prior, step), mpp, machine)
         record_division(output, source, division, earlier)
-        model = replace(source_model, folder=output.stage / "model", members=chains.members)
+        model = replace(source_model, folder=output.draft / "model", members=chains.members)
         model.choose(chains.images)
         model.save(0, adaptation.original)
         masks = [file_hash(locate(source.root, mask)) for mask in source.column("mask")]
@@ -203,7 +199,7 @@ def _follow(
         shown.append(run.record["stages"][-1] | {"examples": examples})
     facts = ("disease", "stage", "accuracy")
     rounds = [{name: one[name] for name in facts} | row for one in shown for row in one["rounds"]]
-    write_table(run.stage / "rounds.csv", pd.DataFrame(rounds).rename(columns={"accuracy": "gap_accuracy"}))
+    write_table(run.draft / "rounds.csv", pd.DataFrame(rounds).rename(columns={"accuracy": "gap_accuracy"}))
     return shown
 
 
@@ -213,7 +209,7 @@ def _before_and_after(run: Run, model: Segmenter, images: ImageSet, table: pd.Da
         (
             f"Stage {row['model']}: {paths[index].name}",
             [
-                saved_outline_pictures(paths[index], run.stage / row[name], model.classes)[0]
+                saved_outline_pictures(paths[index], run.draft / row[name], model.classes)[0]
                 for name in ("geojson_before", "geojson")
             ],
         )

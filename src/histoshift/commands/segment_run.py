@@ -1,15 +1,17 @@
 """``segment run``: outline and measure the objects in images of any size."""
 
 from histoshift.errors import counted
-from histoshift.features.embedding import Hardware, hash_images
+from histoshift.hardware import Hardware
 from histoshift.io.annotations.studies import read_unannotated
+from histoshift.io.contents import hash_images
 from histoshift.io.files import StrPath
-from histoshift.io.tables.stages import Order, ordered_stages
+from histoshift.io.tables.stages import StageOrder, ordered_stages
 from histoshift.report.overlays import saved_outline_pictures
 from histoshift.results.outlines import MOST_OVERLAYS, write_outlines, write_segment_report
-from histoshift.results.result import Result, finished, input_paths, plain_settings, record_inputs
+from histoshift.results.result import Result, finished, plain_settings
 from histoshift.results.trends import write_trends
 from histoshift.runs.folder import new_run, read_run
+from histoshift.runs.provenance import input_paths, record_inputs
 from histoshift.segmentation.chains import model_order
 from histoshift.segmentation.held_out import check_new_to_model
 from histoshift.segmentation.segmenter import Segmenter
@@ -22,7 +24,7 @@ def segment_run(
     images: StrPath,
     out: StrPath,
     *,
-    stages: Order = None,
+    stages: StageOrder = None,
     mpp: float | None = None,
     device: str = "auto",
     precision: str = "auto",
@@ -47,7 +49,7 @@ def segment_run(
         output.record |= {"renames": earlier.get("renames", {}), "stage_order": order}
         check_new_to_model(output, earlier, study)
         overlays = [
-            (name, saved_outline_pictures(path, output.stage / file, model.classes))
+            (name, saved_outline_pictures(path, output.draft / file, model.classes))
             for name, path, file in zip(table["image"], study.paths[:MOST_OVERLAYS], table["geojson"], strict=False)
         ]
         answer = f"Found {counted(int(table['objects'].sum()), 'object')} in {counted(len(table), 'image')}."

@@ -11,36 +11,30 @@ import pandas as pd
 import torch
 
 from histoshift.catalog import DEFAULT_ARCHITECTURE, is_paper
-from histoshift.classification.sites import without_test_rows
 from histoshift.device import choose_device
-from histoshift.errors import InputError, SettingError, counted
-from histoshift.features.embedding import hash_images
+from histoshift.errors import InputError, SettingError, counted, listed
+from histoshift.features.encoders import open_encoder
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.annotations.shapes import Outline
 from histoshift.io.annotations.studies import Annotated, load_study, named_classes, read_study
+from histoshift.io.contents import hash_images, short_hashes
 from histoshift.io.files import StrPath, data_hash, file_hash
-from histoshift.io.images.slide import open_slide
-from histoshift.io.inputs import ImageSet, locate
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.images.opening import open_slide
+from histoshift.io.inputs import without_test_rows
 from histoshift.io.tables.labels import Renames, parse_renames
+from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import write_table
-from histoshift.io.tables.stages import Order, find_stage, ordered_stages, stage_ranks
+from histoshift.io.tables.stages import StageOrder, find_stage, ordered_stages, stage_ranks
 from histoshift.metrics.segmentation import overlap_counts, segmentation_scores
 from histoshift.networks.unet import OriginalUNet, UNet
 from histoshift.report.figures import learning_curves
 from histoshift.report.overlays import outline_pictures
 from histoshift.results.case_totals import write_cases
 from histoshift.results.outlines import MOST_OVERLAYS, write_segment_report
-from histoshift.results.result import (
-    Result,
-    finished,
-    input_paths,
-    listed,
-    plain_settings,
-    record_inputs,
-    short_hashes,
-)
+from histoshift.results.result import Result, finished, plain_settings
 from histoshift.runs.folder import Run, new_run
-from histoshift.runs.model_folder import open_encoder
+from histoshift.runs.provenance import input_paths, record_inputs
 from histoshift.segmentation import training as learning
 from histoshift.segmentation.corrected import CORRECTED, with_corrections
 from histoshift.segmentation.held_out import Division, hold_out, record_division
@@ -64,7 +58,7 @@ def segment_train(
     working_mpp: float | None = None,
     complete: bool = False,
     corrections: StrPath | Sequence[StrPath] | None = None,
-    stages: Order = None,
+    stages: StageOrder = None,
     all_stages: bool = False,
     classes: Renames = None,
     epochs: int | None = None,
@@ -119,9 +113,9 @@ def segment_train(
         rows = learning.train_segmenter(
             net, windows, held_out, scale, recipe, machine, seed, run.scratch / f"{job}.checkpoint"
         )
-        model, history = Segmenter(run.stage / "model", names, scale, start.spec if start else None), pd.DataFrame(rows)
+        model, history = Segmenter(run.draft / "model", names, scale, start.spec if start else None), pd.DataFrame(rows)
         model.save(0, net)
-        write_table(run.stage / "history.csv", history)
+        write_table(run.draft / "history.csv", history)
         run.record |= {"schedule": asdict(schedule), "renames": parse_renames(classes), "stage_order": order}
         answer, overlays = _validate(run, model, Finder(net, scale, machine), division)
         for one, _ in division.training[:2]:
@@ -140,7 +134,7 @@ def _folders(corrections: StrPath | Sequence[StrPath] | None) -> list[Path]:
     return list({folder.resolve(): folder for folder in folders}.values())
 
 
-def _stage_order(images: ImageSet, given: Order, all_stages: bool) -> list[str]:
+def _stage_order(images: ImageSet, given: StageOrder, all_stages: bool) -> list[str]:
     """The order to keep with the model. Training on every stage needs none."""
     return [] if all_stages and given is None else ordered_stages(images, given)
 
@@ -168,7 +162,7 @@ def _write_uses(run: Run, images: ImageSet, division: Division) -> None:
     write_cases(run, images, uses.astype(int))
 
     marks = uses.assign(corrected=images.column(CORRECTED) == "yes").map(lambda mark: "yes" if mark else "")
-    write_table(run.stage / "images.csv", images.table.filter(["image", "mask", "case"]).join(marks))
+    write_table(run.draft / "images.csv", images.table.filter(["image", "mask", "case"]).join(marks))
 
 
 def _class_names(loaded: list[Annotated], images: ImageSet) -> list[str]:

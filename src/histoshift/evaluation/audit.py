@@ -12,7 +12,7 @@ import pandas as pd
 from histoshift.errors import InputError, RunError, SettingError, counted, some
 from histoshift.evaluation.truth import class_codes
 from histoshift.io.files import data_hash, read_json, write_json
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.tables.labels import fold
 from histoshift.io.tables.severity import Severity
 from histoshift.metrics.audit import draw_sample, labels_to_bound_sensitivity, stratified_counts, weighted_scores

@@ -13,18 +13,19 @@ from histoshift.io.annotations.pairing import stem
 from histoshift.io.annotations.reading import OUTLINE_SUFFIXES, read_outlines
 from histoshift.io.annotations.studies import as_model_classes, load_study, read_study
 from histoshift.io.files import StrPath
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.images.slide import Slide
-from histoshift.io.inputs import ImageSet, locate
 from histoshift.io.tables.labels import Renames, parse_renames
+from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import read_sheet
 from histoshift.metrics.classification import Score
 from histoshift.metrics.groups import group_codes
 from histoshift.metrics.segmentation import overlap_counts, segmentation_scores
 from histoshift.report.page import add_to_report
 from histoshift.report.stages import dice_by_stage
-from histoshift.results.trends import staged
 from histoshift.runs.corrections import edited
 from histoshift.runs.folder import inside
+from histoshift.segmentation.chains import staged
 from histoshift.segmentation.corrected import check_same_images
 
 

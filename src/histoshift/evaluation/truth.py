@@ -6,14 +6,15 @@ import numpy as np
 
 from histoshift.errors import InputError, counted, some
 from histoshift.io.files import StrPath
-from histoshift.io.inputs import NO_LABEL, ImageSet, read_labelled
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.inputs import NO_LABEL, read_labelled
 from histoshift.io.matching import HASH_COLUMN, Named, match_images
 from histoshift.io.tables.labels import fold
 from histoshift.io.tables.sheets import read_sheet
 from histoshift.metrics.classification import Score, classification_scores, confusion_matrix
 from histoshift.metrics.groups import independent_groups
-from histoshift.results.result import HASHES
 from histoshift.runs.folder import inside, read_run
+from histoshift.runs.provenance import HASHES
 
 
 def class_codes(labelled: ImageSet, classes: list[str], renames: dict[str, str]) -> np.ndarray:

@@ -9,25 +9,20 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 import safetensors.numpy
 
 from histoshift.errors import ImageError, SettingError
 from histoshift.executor import batched
 from histoshift.features.blob_store import Blobs
+from histoshift.io.arrays import Arrays, pack
+from histoshift.io.files import cache_folder
 
 log = logging.getLogger(__name__)
-Arrays = dict[str, np.ndarray]
 
 _DEFAULT_GB = 10
 _SAVE_SECONDS = 2
 # Version 0.1.0 kept its cache under this name, with arrays from which pictures of the tissue can be rebuilt.
 _FILE_WITH_PICTURES = "features.sqlite"
-
-
-def cache_folder() -> Path:
-    """``HISTOSHIFT_CACHE`` if that is set, else a folder in the user's own cache."""
-    return Path(os.environ.get("HISTOSHIFT_CACHE") or platformdirs.user_cache_dir("histoshift", appauthor=False))
 
 
 def cache_file() -> Path:
@@ -119,11 +114,6 @@ class Cache:
         if not fits and self._blobs.limit:
             log.info("A result of %.1f MB is too large for the cache, and is not kept there.", size / 1e6)
         return fits
-
-
-def pack(arrays: Arrays) -> bytes:
-    """Arrays as the bytes of a safetensors file, which stores memory as it lies and so needs C order."""
-    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
 
 
 def _delete_pictures() -> None:

@@ -5,10 +5,11 @@ from typing import Any
 
 from histoshift.errors import ImageError
 from histoshift.executor import run_jobs
-from histoshift.features.cache import Arrays, Cache
-from histoshift.features.embedding import Hardware
+from histoshift.features.cache import Cache
+from histoshift.hardware import Hardware
+from histoshift.io.arrays import Arrays
 from histoshift.io.contents import replaced_since_hashing
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.progress import track
 from histoshift.runs.folder import Run
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 from histoshift.errors import ImageError, InputError
 from histoshift.histology.copies import SIGNATURE_BYTES, components, fingerprint, matching_pairs
-from histoshift.io.images.slide import open_slide
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.images.opening import open_slide
 
 
 def image_digests(images: ImageSet) -> np.ndarray:

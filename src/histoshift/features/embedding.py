@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,12 +12,14 @@ import numpy as np
 
 from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap, run_jobs
-from histoshift.features.cache import Arrays, Cache
+from histoshift.features.cache import Cache
 from histoshift.features.tiles import WHOLE, Tiling, load_tiles
+from histoshift.hardware import Hardware
+from histoshift.io.arrays import Arrays
 from histoshift.io.contents import hash_images, replaced_since_hashing
 from histoshift.io.feature_files import Features
 from histoshift.io.files import data_hash
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.networks.weights import Encoder, public_name
 from histoshift.progress import track
 
@@ -29,21 +31,6 @@ log = logging.getLogger(__name__)
 
 # Raise this whenever the same file and encoder would give other arrays, so that old cache entries are passed over.
 _PIPELINE = 5
-
-
-@dataclass(frozen=True)
-class Hardware:
-    """How to compute. Nothing here changes a result beyond rounding."""
-
-    device: str = "auto"
-    precision: str = "auto"
-    cache: bool = True
-    cluster: str | None = None
-
-    @property
-    def own_device(self) -> str:
-        """A cluster's workers may have a device that this machine lacks."""
-        return "auto" if self.cluster else self.device
 
 
 class Embedder:

@@ -9,11 +9,12 @@ import shapely
 
 from histoshift.errors import ImageError
 from histoshift.executor import imap
-from histoshift.features.cache import Arrays
 from histoshift.histology.nuclei import Steps, contours, estimate_mpp, separate
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.annotations.shapes import polygons_of
-from histoshift.io.images.slide import Slide, is_small, no_resolution, open_slide
+from histoshift.io.arrays import Arrays
+from histoshift.io.images.opening import is_small, open_slide
+from histoshift.io.images.slide import Slide, no_resolution
 from histoshift.progress import track
 
 _WORKING_MPP, _COARSEST_MPP = 0.5, 4.0

@@ -10,8 +10,8 @@ from histoshift.features.embedding import Embedder
 from histoshift.features.tiles import LARGEST_TILE, Tiling, network_input, read_tile
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.feature_files import Features
-from histoshift.io.images.slide import measure_slide, open_slide
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.images.opening import measure_slide, open_slide
 from histoshift.methods.kernels import unit_rows
 from histoshift.progress import track
 

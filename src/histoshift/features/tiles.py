@@ -9,13 +9,14 @@ import numpy as np
 
 from histoshift.errors import ImageError
 from histoshift.executor import batched, imap
-from histoshift.features.cache import Arrays
 from histoshift.histology.copies import fingerprint
 from histoshift.histology.quality import appearance
 from histoshift.histology.stain import Stains, macenko
 from histoshift.histology.tissue import find_tissue
+from histoshift.io.arrays import Arrays
+from histoshift.io.images.opening import measure_slide, open_slide
 from histoshift.io.images.photos import resize
-from histoshift.io.images.slide import Picture, Slide, measure_slide, no_resolution, open_slide
+from histoshift.io.images.slide import Picture, Slide, no_resolution
 from histoshift.networks.weights import EncoderSpec
 
 #: With no scale to go by, an image with no side over this many pixels is one tile.

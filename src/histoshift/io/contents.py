@@ -6,10 +6,12 @@ from pathlib import Path
 from histoshift.errors import ImageError
 from histoshift.executor import imap
 from histoshift.io.files import data_hash, file_hash
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.images.causes import unreadable
 from histoshift.io.images.companions import files_of
-from histoshift.io.inputs import ImageSet
 from histoshift.progress import track
+
+_SHORT_HASH = 16
 
 #: This many characters of a hash stand for an image in tables and in feature files.
 HASH_LENGTH = 32
@@ -61,3 +63,15 @@ def _stamp_and_hash(path: Path) -> tuple[str, str | ImageError]:
         return "", error
     except (OSError, ValueError) as error:
         return "", unreadable(error)
+
+
+def short_hashes(images: ImageSet) -> list[str]:
+    """How ``run.json`` names files by content."""
+    return [digest[:_SHORT_HASH] for digest in images.hashes]
+
+
+def content_hash(images: ImageSet) -> str:
+    """A hash of an input's files and of what it says about them."""
+    if not images.has_pixels:
+        return file_hash(images.origin)
+    return data_hash(images.hashes, images.table.to_dict("list"))

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 StrPath = str | Path
 TEMPORARY = ".histoshift-part-"
 
@@ -74,3 +76,8 @@ def file_hash(path: Path) -> str:
 def data_hash(*parts: Any) -> str:
     """The SHA-256 of plain data, whatever the order of its dictionaries' keys."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def cache_folder() -> Path:
+    """``HISTOSHIFT_CACHE`` if that is set, else a folder in the user's own cache."""
+    return Path(os.environ.get("HISTOSHIFT_CACHE") or platformdirs.user_cache_dir("histoshift", appauthor=False))

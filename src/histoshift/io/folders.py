@@ -11,8 +11,8 @@ from histoshift.errors import InputError
 from histoshift.io.files import decode_text, real_path
 from histoshift.io.images.companions import files_of
 from histoshift.io.images.suffixes import OTHER_IMAGE_SUFFIXES, PICTURE_SUFFIXES, SLIDE_SUFFIXES, TIFF_SUFFIXES
+from histoshift.io.outputs import by_products, is_output
 from histoshift.io.tables.sheets import as_cell
-from histoshift.runs.folder import by_products, is_output
 
 _IMAGE_SUFFIXES = PICTURE_SUFFIXES + TIFF_SUFFIXES + SLIDE_SUFFIXES + OTHER_IMAGE_SUFFIXES
 _HIDDEN = (".", "__MACOSX", "@eaDir")

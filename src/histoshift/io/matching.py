@@ -15,7 +15,7 @@ from histoshift.errors import InputError, some
 from histoshift.executor import imap
 from histoshift.io.contents import HASH_LENGTH, hash_if_present
 from histoshift.io.files import real_path
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import as_cell
 

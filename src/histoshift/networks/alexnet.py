@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torchvision.models import AlexNet, AlexNet_Weights
 
 from histoshift.errors import WeightsError
-from histoshift.features.cache import cache_folder
+from histoshift.io.files import cache_folder
 from histoshift.networks.training import save_tensors
 
 log = logging.getLogger(__name__)

@@ -10,8 +10,7 @@ from typing import Any
 
 from histoshift.catalog import ALEXNET, ENCODERS, METHODS
 from histoshift.errors import WeightsError
-from histoshift.features.cache import cache_folder
-from histoshift.io.files import atomic, data_hash, file_hash, read_json, write_json
+from histoshift.io.files import atomic, cache_folder, data_hash, file_hash, read_json, write_json
 
 log = logging.getLogger(__name__)
 

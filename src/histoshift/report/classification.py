@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from histoshift.executor import imap
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.report.page import thumbnail, write_report
 
 _GALLERY = 12

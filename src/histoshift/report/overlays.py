@@ -9,7 +9,8 @@ import shapely
 from histoshift.io.annotations.qupath import colour_of
 from histoshift.io.annotations.reading import read_outlines
 from histoshift.io.annotations.shapes import Outline
-from histoshift.io.images.slide import Slide, open_slide
+from histoshift.io.images.opening import open_slide
+from histoshift.io.images.slide import Slide
 from histoshift.report.page import jpeg
 
 _WHOLE, _DETAIL, _DETAILS, _CROWDED = 900, 168, 6, 60

@@ -13,8 +13,8 @@ from PIL import Image
 
 from histoshift.errors import ImageError, counted
 from histoshift.io.files import write_bytes
+from histoshift.io.images.opening import open_slide
 from histoshift.io.images.photos import encode_image
-from histoshift.io.images.slide import open_slide
 from histoshift.runs.folder import amend
 
 MAX_BYTES = 9_000_000

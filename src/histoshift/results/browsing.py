@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
-from histoshift.features.cache import pack
+from histoshift.io.arrays import pack
 from histoshift.io.files import write_bytes
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.tables.sheets import read_sheet, write_table
 from histoshift.methods.base import group_means
 from histoshift.methods.kernels import largest, unit_rows
@@ -61,15 +61,15 @@ def write_browsing(
     usable = np.flatnonzero(usable & ~pd.Series(copies).duplicated())
     probabilities = table[[f"p_{name}" for name in run.record["classes"]]].to_numpy()
     queue = usable[most_useful(rows[usable], probabilities[usable], _QUEUE)] if len(usable) else usable
-    write_table(run.stage / "queue.csv", table[["image"]].iloc[queue])
+    write_table(run.draft / "queue.csv", table[["image"]].iloc[queue])
     if sources:
         if by_tile is not None:
             called = zip(
                 images.tiles.by_image(), pd.Index(run.record["classes"]).get_indexer(table["label"]), strict=True
             )
             rows = images.tiles.values[[own[by_tile[own, code].argmax()] for own, code in called]]
-        write_table(run.stage / _TABLE, sources.table)
-        write_bytes(run.stage / _FEATURES, pack({"features": sources.features}))
+        write_table(run.draft / _TABLE, sources.table)
+        write_bytes(run.draft / _FEATURES, pack({"features": sources.features}))
         centre, nearest = sources.features.mean(axis=0, dtype=np.float32), []
         unit = unit_rows(sources.features - centre)
         for start in range(0, len(rows), _BLOCK):
@@ -77,7 +77,7 @@ def write_browsing(
             near = largest(cosines, min(_NEAREST, len(unit)))
             nearest.append(np.take_along_axis(near, np.argsort(-np.take_along_axis(cosines, near, 1)), 1))
         found = pd.DataFrame(np.vstack(nearest) + 1).rename(columns=lambda index: f"source_{index + 1}")
-        write_table(run.stage / "nearest.csv", table[["image"]].join(found))
+        write_table(run.draft / "nearest.csv", table[["image"]].join(found))
 
 
 def _of_images(images: ImageSet) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from histoshift.io.inputs import ImageSet, joined_rows
+from histoshift.io.image_sets import ImageSet, joined_rows
 from histoshift.io.tables.sheets import write_table
 from histoshift.runs.folder import Run
 
@@ -31,4 +31,4 @@ def write_cases(run: Run, images: ImageSet, results: pd.DataFrame) -> None:
     """Write the sums of ``results``, which has a row for each of ``images``, if the input names cases."""
     rows = joined_rows(images.table, images.lost)
     if "case" in rows and any(rows["case"]):
-        write_table(run.stage / "cases.csv", case_totals(pd.DataFrame({"case": case_names(rows)}), results))
+        write_table(run.draft / "cases.csv", case_totals(pd.DataFrame({"case": case_names(rows)}), results))

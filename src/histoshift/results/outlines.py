@@ -12,14 +12,14 @@ import shapely
 from histoshift.device import choose_device
 from histoshift.errors import ImageError, counted
 from histoshift.features.cached_jobs import cached_results
-from histoshift.features.embedding import Hardware
+from histoshift.hardware import Hardware
 from histoshift.io.annotations.qupath import colour_of, feature, snapped, write_geojson, write_mask
 from histoshift.io.annotations.shapes import Outline
 from histoshift.io.files import data_hash, file_hash
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.tables.sheets import with_passed_columns, write_table
 from histoshift.report.page import write_report
-from histoshift.results.result import outline_files, output_names
+from histoshift.results.file_names import outline_files, output_names
 from histoshift.runs.folder import Run
 from histoshift.segmentation.outlining import Outlined, Outliner
 from histoshift.segmentation.segmenter import Segmenter
@@ -49,7 +49,7 @@ def write_outlines(
             "mask": f"masks/{stems[row]}.{'tif' if result.is_slide else 'png'}",
         }
         outlines, objects[row] = _write_geojson(run, files["geojson"], result, model.classes)
-        write_mask(run.stage / files["mask"], outlines, model.classes, (result.width, result.height), result.mpp)
+        write_mask(run.draft / files["mask"], outlines, model.classes, (result.width, result.height), result.mpp)
         slides[row] = {"image": names[row]} | files | _totals(result, outlines, model.classes)
         slides[row] |= {"model": model.name(members[row])} | ({"geojson_before": files["geojson"]} if before else {})
     for row, result in _outlined(run, model, study, mpp, {r: 0 for r in slides if before and members[r]}, hardware):
@@ -64,9 +64,9 @@ def write_outlines(
         )
     table = pd.DataFrame([slides[row] for row in sorted(slides)])
     table = with_passed_columns(table, study.table.drop(columns="mpp", errors="ignore"))
-    write_table(run.stage / "slides.csv", table)
+    write_table(run.draft / "slides.csv", table)
     rows = [{"image": names[row]} | one for row in sorted(objects) for one in objects[row]]
-    write_table(run.stage / "objects.csv", pd.DataFrame(rows, columns=_COLUMNS))
+    write_table(run.draft / "objects.csv", pd.DataFrame(rows, columns=_COLUMNS))
     return study, table
 
 
@@ -83,7 +83,7 @@ def write_segment_report(
     run.record |= {"classes": model.classes, "scale": asdict(model.scale), "encoder": encoder}
     legend = [(name, colour_of(index)) for index, name in enumerate(model.classes)]
     write_report(
-        run.stage, template, run=run.record, legend=legend, title=title, answer=answer, overlays=overlays, **values
+        run.draft, template, run=run.record, legend=legend, title=title, answer=answer, overlays=overlays, **values
     )
 
 
@@ -119,7 +119,7 @@ def _write_geojson(
         features.append(feature(outline, colour_of(one.code), "annotation", sizes))
         place = {"x": centre.x, "y": centre.y, "at_edge": not inner.contains(outline.shape)}
         rows.append({"id": features[-1]["id"], "class": outline.name} | sizes | place)
-    write_geojson(run.stage / file, features)
+    write_geojson(run.draft / file, features)
     return outlines, rows
 
 

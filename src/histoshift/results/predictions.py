@@ -9,18 +9,19 @@ import pandas as pd
 from histoshift.catalog import METHODS
 from histoshift.classification.cases import case_table
 from histoshift.classification.predictor import Predictor
-from histoshift.errors import counted, some
+from histoshift.errors import counted, listed, some
 from histoshift.features.copies import duplicates_table
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.tables.sheets import write_table
 from histoshift.methods import RobustUDALSP
 from histoshift.metrics.calibration import prevalence_interval
 from histoshift.metrics.groups import independent_groups
 from histoshift.report.classification import write_classification_report
 from histoshift.results.browsing import Sources, write_browsing
-from histoshift.results.result import Result, calls_hash, finished, listed
+from histoshift.results.result import Result, finished
 from histoshift.results.tiles import write_tiles
 from histoshift.runs.folder import Run
+from histoshift.runs.provenance import calls_hash
 
 if TYPE_CHECKING:
     from histoshift.classification.finetuning import Trained
@@ -32,7 +33,7 @@ _UNADAPTED = ("logistic regression (C = 0.01) on the starting encoder's features
 def write_duplicates(run: Run, copies: list[np.ndarray], **sets: ImageSet) -> None:
     """Write ``duplicates.csv``, and warn of images that are in both the source and the target."""
     table = duplicates_table(sets, copies)
-    write_table(run.stage / "duplicates.csv", table)
+    write_table(run.draft / "duplicates.csv", table)
     run.record["distinct"] = {role: len(np.unique(groups)) for role, groups in zip(sets, copies, strict=True)}
     shared = table[(table["input"] == "target") & table["group"].isin(table["group"][table["input"] == "source"])]
     if len(shared):
@@ -60,11 +61,11 @@ def record_training(run: Run, trained: "Trained", split: ImageSet | None) -> dic
     from histoshift.report.figures import learning_curves
 
     run.record["schedule"] = asdict(trained.schedule)
-    write_table(run.stage / "history.csv", trained.history)
+    write_table(run.draft / "history.csv", trained.history)
     if split is not None:
         parts = split.column("split")
         run.record["split"] = {part: int((parts == part).sum()) for part in ("train", "val", "test")}
-        write_table(run.stage / "split.csv", split.table.filter(["image", "label", "case", "split"]))
+        write_table(run.draft / "split.csv", split.table.filter(["image", "label", "case", "split"]))
         if len(left := split.column("image")[parts == ""]):
             run.warn(
                 f"Left out {counted(len(left), 'image')} that would leak between training and scoring: {some(left, 3)}."
@@ -73,7 +74,7 @@ def record_training(run: Run, trained: "Trained", split: ImageSet | None) -> dic
 
 
 def write_calls(run: Run, table: pd.DataFrame) -> None:
-    write_table(run.stage / "predictions.csv", table)
+    write_table(run.draft / "predictions.csv", table)
     run.record["calls"] = calls_hash(table)
 
 
@@ -115,7 +116,7 @@ def write_predictions(
     cases = None
     if any(images.column("case")) or any(images.lost.get("case", [])):
         cases = case_table(table, images.lost, classes, predictor.levels)
-        write_table(run.stage / "cases.csv", cases)
+        write_table(run.draft / "cases.csv", cases)
         lines.append(f"Cases: {listed({name: int((cases['label'] == name).sum()) for name in classes})}.")
         if short := cases["case"][cases["incomplete"] != ""].tolist():
             run.warn(f"Incomplete, as an image was skipped: {counted(len(short), 'case')} ({some(short)}).")
@@ -125,7 +126,7 @@ def write_predictions(
     by_tile = predictor.classifier.predict_proba(tiles) if len(tiles) > len(images) else None
     write_browsing(run, sources, images, table, copies, by_tile)
     figures["heat_maps"] = [] if by_tile is None else write_tiles(run, predictor, images, by_tile)
-    write_classification_report(run.stage, run.record, images, table, cases, figures)
+    write_classification_report(run.draft, run.record, images, table, cases, figures)
     return finished(run, table, *lines)
 
 

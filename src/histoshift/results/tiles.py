@@ -10,15 +10,15 @@ from histoshift.features.tiles import read_tile
 from histoshift.io.annotations.qupath import colour_of, feature, write_geojson
 from histoshift.io.annotations.shapes import Outline
 from histoshift.io.files import write_bytes
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.images.opening import open_slide
 from histoshift.io.images.photos import encode_image, resize
-from histoshift.io.images.slide import open_slide
-from histoshift.io.inputs import ImageSet
 from histoshift.io.tables.sheets import write_table
 from histoshift.metrics.pooling import tile_heat
 from histoshift.progress import track
 from histoshift.report.overlays import heat_map
 from histoshift.report.page import data_url, jpeg
-from histoshift.results.result import output_names
+from histoshift.results.file_names import output_names
 from histoshift.runs.folder import Run
 
 _SHOWN, _SAMPLES, _SIDE = 6, 6, 168
@@ -31,7 +31,7 @@ def write_tiles(run: Run, predictor: Predictor, images: ImageSet, probabilities:
     table = pd.DataFrame(boxes, columns=["x", "y", "width", "height"]).assign(label=labels)
     table.insert(0, "image", images.column("image")[tiles.owner])
     table[columns] = probabilities.round(6)
-    write_table(run.stage / "tiles.csv", table)
+    write_table(run.draft / "tiles.csv", table)
     heat = tile_heat(probabilities, predictor.levels)
     groups, stems, paths, maps = tiles.by_image(), output_names(images), images.paths, []
     hottest = set(np.argsort([-heat[rows].max() for rows in groups])[:_SHOWN])
@@ -45,7 +45,7 @@ def write_tiles(run: Run, predictor: Predictor, images: ImageSet, probabilities:
             )
             for row in rows
         )
-        write_geojson(run.stage / "tiles" / f"{stems[index]}.geojson", features)
+        write_geojson(run.draft / "tiles" / f"{stems[index]}.geojson", features)
         if images.has_pixels:
             try:
                 with open_slide(paths[index]) as slide:
@@ -53,7 +53,7 @@ def write_tiles(run: Run, predictor: Predictor, images: ImageSet, probabilities:
             except ImageError as error:
                 run.warn(f"No heat map for {table['image'][rows[0]]}: {error}.")
                 continue
-            write_bytes(run.stage / "heatmaps" / f"{stems[index]}.jpg", picture)
+            write_bytes(run.draft / "heatmaps" / f"{stems[index]}.jpg", picture)
             maps += [(table["image"][rows[0]], data_url(picture, "jpeg"))] if index in hottest else []
     return maps
 

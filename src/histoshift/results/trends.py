@@ -7,28 +7,12 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from histoshift.errors import counted
-from histoshift.io.inputs import ImageSet, joined_rows
-from histoshift.io.tables.labels import fold, one_spelling
+from histoshift.io.image_sets import ImageSet, joined_rows
 from histoshift.io.tables.sheets import write_table
-from histoshift.io.tables.stages import find_stage, stage_order
 from histoshift.report.stages import by_stage
-from histoshift.results.case_totals import case_names, case_totals, write_cases
+from histoshift.results.case_totals import case_totals, write_cases
 from histoshift.runs.folder import Run
-
-
-def staged(slides: pd.DataFrame, order: list[str]) -> pd.DataFrame:
-    """``disease``, ``stage`` and ``case`` for each row of ``slides.csv``. Stages are ordered and spelt one way."""
-    ordered = list(dict.fromkeys(order))
-    names = {}
-    for stage in sorted(set(slides["stage"]), key=lambda name: (stage_order(name), fold(name))):
-        if (place := find_stage(stage, ordered)) is None:
-            place = len(ordered)
-            ordered.append(stage)
-        names[stage] = ordered[place]
-
-    stages = pd.Categorical(slides["stage"].map(names), ordered, ordered=True).remove_unused_categories()
-    diseases = one_spelling(slides["disease"]) if "disease" in slides else ""
-    return pd.DataFrame({"disease": diseases, "stage": stages, "case": case_names(slides)}, index=slides.index)
+from histoshift.segmentation.chains import staged
 
 
 def write_trends(run: Run, study: ImageSet, slides: pd.DataFrame) -> dict[str, Any] | None:
@@ -60,8 +44,8 @@ def write_trends(run: Run, study: ImageSet, slides: pd.DataFrame) -> dict[str, A
         mean, half = groups[name].mean(), groups[name].sem() * stdtrit(groups[name].count() - 1, 0.975)
         stages = stages.assign(**{name: mean, f"{name}_low": (mean - half).clip(0), f"{name}_high": mean + half})
     stages = stages.assign(n_skipped=groups["n_skipped"].sum()).reset_index()
-    write_table(run.stage / "cases.csv", cases.astype({"stage": str}))
-    write_table(run.stage / "stages.csv", stages.astype({"stage": str}))
+    write_table(run.draft / "cases.csv", cases.astype({"stage": str}))
+    write_table(run.draft / "stages.csv", stages.astype({"stage": str}))
 
     units = ("mm²", "µm²") if scaled else ("megapixel", "pixels")
     titles = {density: f"Objects a {units[0]} of tissue", size: f"Mean area, {units[1]}"}

@@ -1,4 +1,4 @@
-"""Run folders. Outputs are staged and moved in together, and ``run.json`` is marked complete last."""
+"""Run folders. Outputs are drafted and moved in together, and ``run.json`` is marked complete last."""
 
 import hashlib
 import platform
@@ -19,17 +19,16 @@ from histoshift.io.files import (
     TEMPORARY,
     StrPath,
     file_hash,
-    read_json,
     real_path,
     remove_leftovers,
     write_bytes,
     write_json,
 )
+from histoshift.io.outputs import WORK, stored_record
 from histoshift.io.tables.severity import Severity
 from histoshift.runs.format1 import stored_severity
 
 FORMAT = 2
-_WORK = ".histoshift-work"
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 _PARTS = {"command": str, "outputs": dict, "settings": dict, "versions": dict, "warnings": list}
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch", "timm", "pillow")
@@ -39,34 +38,23 @@ LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch", "timm", "pillow")
 class Run:
     """A run in progress.
 
-    Write outputs under ``stage``, and add to ``record`` what ``run.json`` should say.
+    Write outputs under ``draft``, and add to ``record`` what ``run.json`` should say.
     Files under ``scratch`` outlive an interrupted run, so that the same command can resume from them.
     """
 
     folder: Path
-    stage: Path
+    draft: Path
     scratch: Path
     record: dict[str, Any]
 
     @property
     def earlier(self) -> dict[str, Any]:
         """The ``run.json`` that this run will replace, if there is one."""
-        return _record(self.folder) or {}
+        return stored_record(self.folder) or {}
 
     def warn(self, message: str) -> None:
         """Add a sentence that the summary and the report both show."""
         self.record["warnings"].append(message)
-
-
-def is_output(folder: Path) -> bool:
-    """Whether histoshift wrote this folder."""
-    return (folder / _WORK).is_dir() or _record(folder) is not None
-
-
-def by_products(folder: Path) -> set[str]:
-    """The files in an output folder that are results about images, and not images that someone may want read."""
-    record = _record(folder) or {}
-    return set() if record.get("command") in ("normalize", "demo") else set(record.get("outputs") or ())
 
 
 def recorded_severity(record: dict[str, Any]) -> Severity:
@@ -79,8 +67,8 @@ def recorded_severity(record: dict[str, Any]) -> Severity:
 def read_run(folder: StrPath) -> dict[str, Any]:
     """The ``run.json`` of a finished run."""
     path = Path(folder).expanduser()
-    record = _record(path)
-    if record is None and not (path / _WORK).is_dir():
+    record = stored_record(path)
+    if record is None and not (path / WORK).is_dir():
         raise RunError(f"{path} is not a run folder: it has no readable run.json. Give a folder that --out named.")
     if record is None or not record.get("complete"):
         raise RunError(f"{path} holds a run that did not finish. Run the same command again to complete it.")
@@ -105,11 +93,11 @@ def new_run(
     """Open ``out`` for writing. If the block fails, whatever the folder held before is untouched."""
     folder = Path(out).expanduser()
     _check_destination(folder, inputs, overwrite)
-    existed, work = folder.exists(), folder / _WORK
+    existed, work = folder.exists(), folder / WORK
     versions = {"histoshift": __version__, "python": platform.python_version()} | {n: version(n) for n in LIBRARIES}
     record = {"tool": "histoshift", "format": FORMAT, "command": command, "complete": False, "warnings": []}
     record |= {"started": datetime.now(UTC).isoformat(timespec="seconds"), "settings": settings, "versions": versions}
-    run = Run(folder, work / "stage", work / "scratch", record)
+    run = Run(folder, work / "draft", work / "scratch", record)
     work.mkdir(parents=True, exist_ok=True)
     lock = FileLock(work / "lock", timeout=0)
     try:
@@ -118,14 +106,14 @@ def new_run(
         raise RunError(f"Another histoshift is writing to {folder}. Wait for it, or choose another --out.") from error
     try:
         _check_not_finished(folder, overwrite)  # Another run may have ended since the first look.
-        shutil.rmtree(run.stage, ignore_errors=True)
+        shutil.rmtree(run.draft, ignore_errors=True)
         remove_leftovers(folder / "run.json")
-        run.stage.mkdir()
+        run.draft.mkdir()
         yield run
         _commit(run)
         shutil.rmtree(run.scratch, ignore_errors=True)
     finally:
-        shutil.rmtree(run.stage, ignore_errors=True)
+        shutil.rmtree(run.draft, ignore_errors=True)
         lock.release()
         if not run.scratch.exists():
             shutil.rmtree(work, ignore_errors=True)
@@ -140,7 +128,7 @@ def amend(folder: Path, name: str, change: Callable[[bytes], bytes]) -> bool:
     try:
         old = (folder / name).read_bytes()
         known = {name: hashlib.sha256(old).hexdigest()}
-        if (folder / _WORK).exists() or known[name] not in (
+        if (folder / WORK).exists() or known[name] not in (
             record["outputs"].get(name),
             record.get("replacing", {}).get(name),
         ):
@@ -155,15 +143,6 @@ def amend(folder: Path, name: str, change: Callable[[bytes], bytes]) -> bool:
     return True
 
 
-def _record(folder: Path) -> dict[str, Any] | None:
-    try:
-        record = read_json(folder / "run.json")
-    except (OSError, ValueError, RecursionError):
-        return None
-    ours = isinstance(record, dict) and record.get("tool") == "histoshift" and isinstance(record.get("format"), int)
-    return record if ours else None
-
-
 def _check_destination(folder: Path, inputs: Iterable[Path], overwrite: bool) -> None:
     if not folder.exists():
         return
@@ -173,9 +152,9 @@ def _check_destination(folder: Path, inputs: Iterable[Path], overwrite: bool) ->
     for path in inputs:
         if real_path(path).is_relative_to(here):
             raise RunError(f"--out {folder} is or contains the input {path}. Choose a folder elsewhere.")
-    record = _record(folder)
+    record = stored_record(folder)
     if record is None and any(
-        entry.name not in (_WORK, *_LITTER) and not entry.name.startswith(TEMPORARY) for entry in folder.iterdir()
+        entry.name not in (WORK, *_LITTER) and not entry.name.startswith(TEMPORARY) for entry in folder.iterdir()
     ):
         raise RunError(f"{folder} holds files that are not a histoshift run. Give --out a new or empty folder.")
     _check_not_finished(folder, overwrite)
@@ -183,13 +162,13 @@ def _check_destination(folder: Path, inputs: Iterable[Path], overwrite: bool) ->
 
 
 def _check_not_finished(folder: Path, overwrite: bool) -> None:
-    if (_record(folder) or {}).get("complete") and not overwrite:
+    if (stored_record(folder) or {}).get("complete") and not overwrite:
         raise RunError(f"{folder} already holds a run. Choose another --out, or add --overwrite to replace it.")
 
 
 def _replaceable(folder: Path) -> dict[str, str]:
     """The files, with their hashes, that an earlier run left here. It is an error if someone has changed one."""
-    record, here = _record(folder) or {}, folder.resolve()
+    record, here = stored_record(folder) or {}, folder.resolve()
     written = [
         pair for part in ("outputs", "replacing") if isinstance(record.get(part), dict) for pair in record[part].items()
     ]
@@ -209,8 +188,8 @@ def _replaceable(folder: Path) -> dict[str, str]:
 
 
 def _commit(run: Run) -> None:
-    files = sorted(path for path in run.stage.rglob("*") if path.is_file())
-    outputs = {path.relative_to(run.stage).as_posix(): file_hash(path) for path in files}
+    files = sorted(path for path in run.draft.rglob("*") if path.is_file())
+    outputs = {path.relative_to(run.draft).as_posix(): file_hash(path) for path in files}
     old = _replaceable(run.folder)
     if foreign := [name for name in outputs if name not in old and (run.folder / name).exists()]:
         raise RunError(f"{run.folder} has {some(foreign)}, not written by histoshift. Move it, or change --out.")
@@ -223,6 +202,6 @@ def _commit(run: Run) -> None:
                 (run.folder / parent).rmdir()
     for name in outputs:
         (run.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (run.stage / name).replace(run.folder / name)
+        (run.draft / name).replace(run.folder / name)
     run.record["complete"] = True
     write_json(run.folder / "run.json", run.record)

@@ -5,26 +5,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap
 from histoshift.histology.tissue import find_tissue
-from histoshift.io.images.slide import open_slide
-from histoshift.io.inputs import ImageSet
-from histoshift.io.tables.labels import one_spelling
-from histoshift.io.tables.stages import Order, controls, find_stage, ordered_stages, stage_ranks
+from histoshift.io.contents import short_hashes
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.images.opening import open_slide
+from histoshift.io.tables.labels import fold, one_spelling
+from histoshift.io.tables.stages import StageOrder, controls, find_stage, ordered_stages, stage_order, stage_ranks
 from histoshift.progress import track
-from histoshift.results.result import short_hashes
+from histoshift.results.case_totals import case_names
 from histoshift.segmentation.scale import Scale
 from histoshift.segmentation.segmenter import Member
 
 
-def model_order(record: dict[str, Any]) -> Order:
+def model_order(record: dict[str, Any]) -> StageOrder:
     """The order of stages that the run of a model found or was given."""
     return record.get("stage_order") or record["settings"].get("stages")
 
 
-def order_from_source(images: ImageSet, given: Order, known: Order) -> list[str]:
+def order_from_source(images: ImageSet, given: StageOrder, known: StageOrder) -> list[str]:
     """The stages in order, from the lowest that ``images`` has. The arguments are those of ``ordered_stages``."""
     if "stage" not in images.table:
         raise InputError(f"{images.origin} has no stages. Give a sheet with 'image', 'stage' and 'mask' columns.")
@@ -100,3 +102,18 @@ def readable(images: ImageSet, mpp: float | None, scale: Scale) -> ImageSet:
 
     found = track(imap(problem, zip(images.paths, images.mpps(mpp), strict=True)), "Opening images", len(images))
     return images.skip({row: reason for row, reason in enumerate(found) if reason})
+
+
+def staged(slides: pd.DataFrame, order: list[str]) -> pd.DataFrame:
+    """``disease``, ``stage`` and ``case`` for each row of ``slides.csv``. Stages are ordered and spelt one way."""
+    ordered = list(dict.fromkeys(order))
+    names = {}
+    for stage in sorted(set(slides["stage"]), key=lambda name: (stage_order(name), fold(name))):
+        if (place := find_stage(stage, ordered)) is None:
+            place = len(ordered)
+            ordered.append(stage)
+        names[stage] = ordered[place]
+
+    stages = pd.Categorical(slides["stage"].map(names), ordered, ordered=True).remove_unused_categories()
+    diseases = one_spelling(slides["disease"]) if "disease" in slides else ""
+    return pd.DataFrame({"disease": diseases, "stage": stages, "case": case_names(slides)}, index=slides.index)

@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from histoshift.errors import InputError, RunError, some
-from histoshift.features.embedding import hash_images
-from histoshift.io.inputs import ImageSet, joined_rows, locate
+from histoshift.io.contents import hash_images, short_hashes
+from histoshift.io.image_sets import ImageSet, joined_rows
 from histoshift.io.tables.labels import one_spelling
+from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import read_sheet
-from histoshift.results.result import short_hashes
 from histoshift.runs.corrections import latest_corrections, stray_corrections
 from histoshift.runs.folder import Run, inside, read_run
 

@@ -10,10 +10,11 @@ from shapely.geometry.base import BaseGeometry
 from histoshift.errors import InputError, counted, some
 from histoshift.features.copies import copy_groups_of_files
 from histoshift.io.annotations.studies import Annotated
-from histoshift.io.inputs import ImageSet
+from histoshift.io.contents import short_hashes
+from histoshift.io.image_sets import ImageSet
 from histoshift.metrics.groups import independent_groups
-from histoshift.results.result import check_unseen, record_learnt, short_hashes
 from histoshift.runs.folder import Run
+from histoshift.runs.provenance import check_unseen, record_learnt
 from histoshift.segmentation.corrected import CORRECTED
 
 Part = tuple[Annotated, BaseGeometry]

@@ -13,9 +13,9 @@ import shapely
 from histoshift.device import choose_device
 from histoshift.errors import ImageError
 from histoshift.executor import imap
-from histoshift.features.cache import Arrays
 from histoshift.histology.tissue import find_tissue
-from histoshift.io.images.slide import is_small, open_slide
+from histoshift.io.arrays import Arrays
+from histoshift.io.images.opening import is_small, open_slide
 from histoshift.networks.inference import one_thread
 from histoshift.segmentation.segmenter import Segmenter
 from histoshift.segmentation.tiled_inference import Finder, Found

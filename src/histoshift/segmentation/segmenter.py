@@ -10,7 +10,7 @@ from torch import nn
 
 from histoshift.errors import InputError, RunError, some
 from histoshift.io.files import StrPath, read_json, write_json
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.tables.labels import fold
 from histoshift.io.tables.stages import controls, find_stage
 from histoshift.networks.training import save_tensors

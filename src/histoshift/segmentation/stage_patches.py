@@ -8,7 +8,7 @@ import numpy as np
 from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap
 from histoshift.histology.tissue import find_tissue
-from histoshift.io.images.slide import open_slide
+from histoshift.io.images.opening import open_slide
 from histoshift.progress import track
 from histoshift.segmentation.scale import Scale
 

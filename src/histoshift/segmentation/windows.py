@@ -10,7 +10,8 @@ from histoshift.errors import ImageError, InputError
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.annotations.shapes import paint
 from histoshift.io.annotations.studies import Annotated
-from histoshift.io.images.slide import Slide, open_slide
+from histoshift.io.images.opening import open_slide
+from histoshift.io.images.slide import Slide
 from histoshift.progress import track
 from histoshift.segmentation.scale import Scale
 

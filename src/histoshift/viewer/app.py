@@ -18,11 +18,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from histoshift.errors import HistoshiftError, ImageError
 from histoshift.io.annotations.reading import MAX_BYTES, read_outlines
 from histoshift.io.files import write_bytes
-from histoshift.io.images.slide import open_slide
+from histoshift.io.images.opening import open_slide
 from histoshift.runs.corrections import add_correction
 from histoshift.runs.folder import inside
 from histoshift.viewer.label_queues import Conflict, Labelling, Queue
-from histoshift.viewer.opened_run import Results
+from histoshift.viewer.opened_run import OpenedRun
 from histoshift.viewer.pictures import Pictures
 
 _STATIC = Path(__file__).with_name("static")
@@ -67,7 +67,7 @@ class Guard:
         )
 
 
-def build_app(results: Results, pictures: Pictures, labelling: Labelling | None, token: str, port: int) -> ASGIApp:
+def build_app(results: OpenedRun, pictures: Pictures, labelling: Labelling | None, token: str, port: int) -> ASGIApp:
     def queue(name: str) -> Queue:
         if labelling is None or name not in ("audit", "improve"):
             raise KeyError(name)
@@ -158,7 +158,7 @@ def _jpeg(content: bytes) -> Response:
     return Response(content, media_type="image/jpeg")
 
 
-def _keep_correction(results: Results, row: int, content: bytes) -> Path:
+def _keep_correction(results: OpenedRun, row: int, content: bytes) -> Path:
     """Check an uploaded file against its image, then save it under a new name."""
     geojson = inside(results.folder, results.table["geojson"].iloc[row])
     with tempfile.TemporaryDirectory() as folder, open_slide(results.checked_path(row)) as slide:

@@ -12,12 +12,13 @@ from histoshift.errors import ImageError, InputError
 from histoshift.evaluation.audit import CANNOT_TELL, LABELS, Audit, publish, score_audit
 from histoshift.executor import imap
 from histoshift.io.files import StrPath, write_bytes
-from histoshift.io.inputs import locate, read_images
+from histoshift.io.inputs import read_images
 from histoshift.io.matching import HASH_COLUMN
+from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import read_sheet, write_table
 from histoshift.results.result import Result
 from histoshift.runs.folder import new_run, recorded_severity
-from histoshift.viewer.opened_run import Results
+from histoshift.viewer.opened_run import OpenedRun
 from histoshift.viewer.pictures import Pictures
 
 _SHEET_SIDE = 6000
@@ -30,7 +31,7 @@ class Conflict(Exception):
 class Queue:
     """Images to label in turn. The sheet on disk is the only state, so a reload or a second window loses nothing."""
 
-    def __init__(self, results: Results, rows: list[int], file: Path) -> None:
+    def __init__(self, results: OpenedRun, rows: list[int], file: Path) -> None:
         self.results, self.rows, self.file = results, rows, file
         self.names = results.table["image"].iloc[rows].tolist()
         self._lock = threading.RLock()
@@ -103,7 +104,7 @@ class KnownQueue(Queue):
 class AuditQueue(Queue):
     """Its sheet has only blind names. The scores are shown once it is sealed, and no answer can change after that."""
 
-    def __init__(self, results: Results, size: int, seed: int) -> None:
+    def __init__(self, results: OpenedRun, size: int, seed: int) -> None:
         self.audit = audit = Audit.draw(results.record, results.table, results.groups, size, seed)
         rows = [results.rows_by_name[name] for name in audit.images]
         super().__init__(results, rows, results.folder / LABELS / f"{audit.name}.csv")
@@ -154,7 +155,7 @@ class AuditQueue(Queue):
 
 
 class Labelling:
-    def __init__(self, results: Results, size: int, seed: int) -> None:
+    def __init__(self, results: OpenedRun, size: int, seed: int) -> None:
         self.results, self.audit = results, AuditQueue(results, size, seed)
 
     @cached_property
@@ -178,9 +179,9 @@ class Labelling:
 
         with new_run(out, "audit sheet", {}, [results.folder], overwrite=False) as run:
             for name, content in zip(queue.audit.blind_names, imap(picture, queue.rows), strict=True):
-                write_bytes(run.stage / name, content)
+                write_bytes(run.draft / name, content)
             table = pd.DataFrame({"image": queue.audit.blind_names, "label": ""})
-            write_table(run.stage / "audit.csv", table)
+            write_table(run.draft / "audit.csv", table)
             queue.audit.save(results.folder)
         sheet, choices = run.folder / "audit.csv", ", ".join([*results.classes, CANNOT_TELL])
         summary = [f"Look at each picture in {run.folder}, and fill in its label in {sheet}: {choices}."]

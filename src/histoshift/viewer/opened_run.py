@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from histoshift.commands.evaluate import image_groups, read_predictions
 from histoshift.errors import InputError
+from histoshift.evaluation.calls import image_groups, read_predictions
 from histoshift.evaluation.truth import recorded_hashes
 from histoshift.io.contents import hash_if_present, stamp
 from histoshift.io.images.suffixes import PICTURE_SUFFIXES
-from histoshift.io.inputs import locate
+from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import plain_cell, read_sheet
-from histoshift.results.trends import staged
 from histoshift.runs.corrections import latest_corrections
 from histoshift.runs.folder import inside, read_run
+from histoshift.segmentation.chains import staged
 
 PAGE = 60
 _DRAWN_BYTES = 80_000_000
@@ -24,7 +24,7 @@ _FILTERS = ("label", "flag", "disease", "stage")
 _TABLES = {"predictions.csv": "classes", "slides.csv": "outlines", "nuclei.csv": "outlines"}
 
 
-class Results:
+class OpenedRun:
     """``kind`` is ``classes``, ``outlines``, or ``report`` for a run with no table of images. Rows go by number."""
 
     def __init__(self, folder: Path, images: Path | None) -> None:

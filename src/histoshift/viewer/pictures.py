@@ -10,12 +10,13 @@ import shapely
 
 from histoshift.io.annotations.reading import read_outlines
 from histoshift.io.annotations.shapes import Outline
+from histoshift.io.images.opening import open_slide
 from histoshift.io.images.photos import encode_image
-from histoshift.io.images.slide import Slide, open_slide
+from histoshift.io.images.slide import Slide
 from histoshift.metrics.pooling import tile_heat
 from histoshift.report.overlays import draw_outlines, tinted
 from histoshift.runs.folder import inside, recorded_severity
-from histoshift.viewer.opened_run import Results
+from histoshift.viewer.opened_run import OpenedRun
 
 TILE, THUMBNAIL = 512, 256
 _MOST_DRAWN, _THUMBNAIL_BYTES = 5000, 3_000_000
@@ -33,7 +34,7 @@ class _Held:
 
 
 class Pictures:
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: OpenedRun) -> None:
         self._results, self._held, self._shapes = results, lru_cache(4)(_Held), lru_cache(4)(self._read_shapes)
         self._reading = threading.Lock()
 

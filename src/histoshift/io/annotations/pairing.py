@@ -6,8 +6,8 @@ from pathlib import Path
 from histoshift.errors import InputError, some
 from histoshift.io.annotations.masks import looks_like_picture
 from histoshift.io.annotations.reading import OUTLINE_SUFFIXES
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.images.suffixes import PICTURE_SUFFIXES, TIFF_SUFFIXES
-from histoshift.io.inputs import ImageSet
 
 _MASK_FOLDERS = ("masks", "mask", "annotations", "labels")
 _MASK_ENDING = re.compile(r"[_.-](mask|labels?)$")

@@ -13,9 +13,11 @@ from histoshift.io.annotations.pairing import mask_rows, masks_beside
 from histoshift.io.annotations.reading import is_mask_image, read_outlines
 from histoshift.io.annotations.shapes import Outline
 from histoshift.io.files import StrPath
-from histoshift.io.images.slide import open_slide
-from histoshift.io.inputs import ImageSet, locate, read_images, read_unlabelled
+from histoshift.io.image_sets import ImageSet
+from histoshift.io.images.opening import open_slide
+from histoshift.io.inputs import read_images, read_unlabelled
 from histoshift.io.tables.labels import fold, one_spelling
+from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import read_sheet
 
 log = logging.getLogger(__name__)

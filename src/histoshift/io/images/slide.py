@@ -1,16 +1,11 @@
 """One reader for slides, TIFFs of any size and photos. Label and macro images are never read."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping
 
 import cv2
 import numpy as np
 
 from histoshift.errors import ImageError
-from histoshift.io.images.causes import check_file, unreadable
-from histoshift.io.images.photos import picture_size, read_image
-from histoshift.io.images.suffixes import SLIDE_SUFFIXES, TIFF_SUFFIXES
 
 #: A file's own resolution counts only within these microns a pixel. A 72 dpi tag would give 353.
 PLAUSIBLE_MPP = (0.05, 10.0)
@@ -18,7 +13,6 @@ PLAUSIBLE_MPP = (0.05, 10.0)
 PHOTO_PIXELS = 50_000_000
 #: Scanners report widths and heights of a pixel that differ by up to about 1%.
 _SQUARE_WITHIN = 1.02
-_SMALL_SIDE = 2048
 _BAND_PIXELS = 16_000_000
 
 Box = tuple[float, float, float, float]
@@ -89,34 +83,6 @@ class Picture(Slide):
         return self.pixels[y0:y1, x0:x1]
 
 
-@contextmanager
-def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
-    """Open any image. ``mpp``, the user's microns a pixel, wins over the file's. Reading is safe from threads."""
-    try:
-        slide = _open(path)
-    except OSError as error:
-        raise unreadable(error) from error
-    slide.mpp = mpp or slide.mpp
-    try:
-        yield slide
-    finally:
-        slide.close()
-
-
-def measure_slide(path: Path, mpp: float | None) -> tuple[int, float | None]:
-    """An image's longer side and its scale. A JPEG or PNG is not decoded for this."""
-    if path.suffix.lower() not in SLIDE_SUFFIXES + TIFF_SUFFIXES and (size := picture_size(path)):
-        return max(size), mpp
-    with open_slide(path, mpp) as slide:
-        return max(slide.width, slide.height), slide.mpp
-
-
-def is_small(job: tuple) -> bool:
-    """Whether the image at ``job[0]`` is too small to be worth cutting up between cores."""
-    size = None if job[0].suffix.lower() in SLIDE_SUFFIXES else picture_size(job[0])
-    return size is not None and max(size) <= _SMALL_SIDE
-
-
 def no_resolution() -> ImageError:
     return ImageError("the slide does not say its resolution; give microns a pixel by --mpp or an 'mpp' column")
 
@@ -137,22 +103,6 @@ def true_downsample(full: tuple[int, int], own: tuple[int, int], ratio: float) -
     """A whole factor, where a level's size ``own`` is just ``full`` divided by it and rounded; else ``ratio``."""
     whole = max(1, round(ratio))
     return float(whole) if all(abs(a / whole - b) < 1 for a, b in zip(full, own, strict=True)) else ratio
-
-
-def _open(path: Path) -> Slide:
-    suffix = path.suffix.lower()
-    if suffix not in SLIDE_SUFFIXES + TIFF_SUFFIXES:
-        return Picture(read_image(path))
-
-    import openslide
-
-    from histoshift.io.images.scanners import Scanned
-    from histoshift.io.images.tiffs import open_tiff
-
-    check_file(path)
-    # A scanner's TIFF must not be opened as a plain one: its first page may be a label or a thumbnail.
-    is_plain = suffix in TIFF_SUFFIXES and openslide.OpenSlide.detect_format(path) in (None, "generic-tiff")
-    return open_tiff(path) if is_plain else Scanned(path)
 
 
 def _span(start: float, stop: float, scale: float, length: int, wanted: int) -> tuple[int, int]:

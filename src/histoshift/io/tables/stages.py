@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 
 from histoshift.errors import InputError, some
-from histoshift.io.inputs import ImageSet
+from histoshift.io.image_sets import ImageSet
 from histoshift.io.tables.labels import fold
 
-Order = str | Sequence[str] | None
+StageOrder = str | Sequence[str] | None
 _UNITS = {"minutes?|mins?": 1 / 1440, "hours?|hrs?|h": 1 / 24, "days?|d|dpi": 1, "weeks?|wks?|w|wpi": 7}
 _UNITS |= {"months?|mos?|mths?": 30, "years?|yrs?|y": 365}
 _DAYS = {re.compile(rf"(?<![a-z])({unit})(?![a-z])"): days for unit, days in _UNITS.items()}
@@ -42,7 +42,7 @@ def find_stage(stage: str, order: Sequence[str]) -> int | None:
     return next(exact, next(alike, None))
 
 
-def ordered_stages(images: ImageSet, given: Order = None, known: Order = None) -> list[str]:
+def ordered_stages(images: ImageSet, given: StageOrder = None, known: StageOrder = None) -> list[str]:
     """An order that has every stage of ``images``, spelt as they spell it.
 
     It is the one that the user has ``given``, else the one ``known`` to a model, else that of the stages' numbers.
@@ -68,7 +68,7 @@ def ordered_stages(images: ImageSet, given: Order = None, known: Order = None) -
     return by_number
 
 
-def stage_ranks(images: ImageSet, order: Order = None) -> np.ndarray:
+def stage_ranks(images: ImageSet, order: StageOrder = None) -> np.ndarray:
     """Each row's stage as a number from 0: by the user's ``order``, else by the numbers in the stages' names."""
     stages = images.column("stage").tolist()
     if not all(stages):
@@ -119,7 +119,7 @@ def _may_be_healthy(cell: str) -> bool:
     return bool(re.fullmatch(_MISSING, fold(cell))) or (_has_word(_HEALTHY, cell) and not denied)
 
 
-def _listed(order: Order) -> list[str]:
+def _listed(order: StageOrder) -> list[str]:
     names = order.split(",") if isinstance(order, str) else order or []
     return [name for name in (str(name).strip() for name in names) if name]
 
