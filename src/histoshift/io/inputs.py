@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from histoshift.classification.sites import log
 from histoshift.errors import InputError, SettingError, counted, some
 from histoshift.io.feature_files import read_features, unusable_images
 from histoshift.io.files import StrPath

@@ -27,7 +27,7 @@ RUNS = [
 
 @pytest.fixture(autouse=True)
 def saved(tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name("format1.tar.xz")) as archive:
+    with tarfile.open(Path(__file__).parents[1] / "format1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
 

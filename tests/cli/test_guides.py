@@ -14,7 +14,7 @@ from histoshift.networks.weights import carried_folder, find_encoder, write_timm
 from histoshift.viewer.server import Viewer
 from tests.helpers import cells, cli, read_table
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 SHORT = {
     "finetune": "--epochs 1",
     "segment train": "--epochs 1 --patches 8",
