@@ -1,7 +1,7 @@
 """Features in, labels out: scikit-learn estimators with ``fit(X, y, *, X_target)``."""
 
 from histoshift.methods.artl import ARTL, MEDA
-from histoshift.methods.base import Adapter
+from histoshift.methods.base import Ability, Adapter
 from histoshift.methods.head import NetworkHead
 from histoshift.methods.jgsa import JGSA
 from histoshift.methods.linear import Unadapted
@@ -21,6 +21,7 @@ __all__ = [
     "PGCD",
     "TCA",
     "UDALSP",
+    "Ability",
     "Adapter",
     "NetworkHead",
     "RobustUDALSP",

@@ -1,9 +1,12 @@
 """UDALSP's forerunners, ARTL and MEDA. They share its solver, but have one graph over both sites."""
 
+from typing import ClassVar
+
 import numpy as np
 from scipy import sparse
 from sklearn.svm import LinearSVC
 
+from histoshift.methods.base import Schema
 from histoshift.methods.kernels import neighbour_graph
 from histoshift.methods.mmd import joint_factor
 from histoshift.methods.subspace import geodesic_flow
@@ -29,6 +32,8 @@ class MEDA(ARTL):
     It is :class:`ARTL` on geodesic flow features of width ``2 q``, weighing the class means against the overall means
     by how easily each tells the sites apart.
     """
+
+    stored: ClassVar[Schema] = {**ARTL.stored, "projection_": "projection_"}
 
     def __init__(
         self,

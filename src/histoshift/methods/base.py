@@ -1,8 +1,9 @@
 """What every method shares: checked inputs, a fixed row order, prediction and plain state."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from enum import Enum, auto
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,6 +21,24 @@ from histoshift.methods.pipelines import refuse_untransformed
 
 FLOATS = [np.float64, np.float32]
 _CHUNK = 2048
+
+#: From an array's name in a saved model, which never changes, to the attribute that holds it.
+Schema = Mapping[str, str]
+
+
+class Ability(Enum):
+    """What only some estimators can do. Ask with ``Ability.GROUPS in estimator.supports``."""
+
+    #: ``fit`` takes ``X_known`` and ``y_known``.
+    KNOWN_LABELS = auto()
+    #: ``fit`` takes ``cases``, ``copies`` and ``target_copies``.
+    GROUPS = auto()
+    #: Probabilities are calibrated. It has ``prevalence``, ``sensitivity``, ``positive`` and ``check_settings``.
+    CALIBRATION = auto()
+    #: It learns no more from over 40,000 target rows than from a sample of that many.
+    SAMPLED_TARGET = auto()
+    #: Its saved state holds no row of a single image.
+    NO_EMBEDDINGS = auto()
 
 
 class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
@@ -54,6 +73,12 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
     ['a', 'b']
     """
 
+    #: What this estimator can do, beyond what all can.
+    supports: ClassVar[frozenset[Ability]] = frozenset()
+    #: The arrays that every saved model of this estimator holds.
+    stored: ClassVar[Schema] = {"n_features_in_": "n_features_in_"}
+    #: The arrays that only some of its saved models hold.
+    stored_if_set: ClassVar[Schema] = {}
     #: The most source and target rows together, for methods that hold a square matrix of them.
     max_rows: ClassVar[float] = np.inf
     #: The bytes that such a method needs for each pair of rows.
@@ -106,19 +131,23 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
     def get_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """What ``from_state`` needs for predicting, as JSON data and numeric arrays."""
         check_is_fitted(self)
-        unneeded = ("classes_", "transduction_", "label_distributions_", "feature_names_in_")
-        learned = {name: value for name, value in vars(self).items() if name.endswith("_") and name not in unneeded}
+        optional = {name: attribute for name, attribute in self.stored_if_set.items() if hasattr(self, attribute)}
+        schema = {**self.stored, **optional}
+
         plain = {"params": self.get_params(), "classes": self.classes_.tolist()}
-        return plain, {name: np.asarray(value) for name, value in learned.items()}
+        arrays = {name: np.asarray(getattr(self, attribute)) for name, attribute in schema.items()}
+        return plain, arrays
 
     @classmethod
     def from_state(cls, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        """Rebuild a fitted estimator from ``get_state``."""
+        """Rebuild a fitted estimator from ``get_state``. A missing array raises ``KeyError``."""
         estimator = cls(**plain["params"])
         estimator.classes_ = np.array(plain["classes"])
-        for name, array in arrays.items():
-            if name.endswith("_") and not name.startswith("_"):
-                setattr(estimator, name, array if array.ndim else array.item())
+
+        optional = {name: attribute for name, attribute in cls.stored_if_set.items() if name in arrays}
+        for name, attribute in {**cls.stored, **optional}.items():
+            array = arrays[name]
+            setattr(estimator, attribute, array if array.ndim else array.item())
         return estimator
 
     def _checked(self, X: ArrayLike, y: ArrayLike, X_target: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

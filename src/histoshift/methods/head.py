@@ -1,8 +1,10 @@
 """The layers of a trained network that follow its encoder."""
 
+from typing import ClassVar
+
 import numpy as np
 
-from histoshift.methods.base import Adapter
+from histoshift.methods.base import Ability, Adapter, Schema
 
 
 class NetworkHead(Adapter):
@@ -11,6 +13,17 @@ class NetworkHead(Adapter):
     Each layer is a matrix whose last column is the bias. ``head_`` is always there. ``bottleneck_`` comes before it in
     DAN, JAN and CDAN. DCAN has a residual pair on either side: ``feature_in_``, ``feature_out_`` and ``output_...``.
     """
+
+    supports = frozenset({Ability.NO_EMBEDDINGS})
+    stored: ClassVar[Schema] = {"head_": "head_"}
+    stored_if_set: ClassVar[Schema] = {
+        "n_features_in_": "n_features_in_",
+        "bottleneck_": "bottleneck_",
+        "feature_in_": "feature_in_",
+        "feature_out_": "feature_out_",
+        "output_in_": "output_in_",
+        "output_out_": "output_out_",
+    }
 
     def _scores(self, rows: np.ndarray) -> np.ndarray:
         rows = self._corrected(rows, "feature")

@@ -1,10 +1,12 @@
 """The unadapted model that every method is shown beside."""
 
+from typing import ClassVar
+
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from histoshift.methods.base import Adapter
+from histoshift.methods.base import Ability, Adapter, Schema
 
 
 class Unadapted(Adapter):
@@ -15,6 +17,9 @@ class Unadapted(Adapter):
     C : float
         The inverse strength of the L2 penalty.
     """
+
+    supports = frozenset({Ability.SAMPLED_TARGET, Ability.NO_EMBEDDINGS})
+    stored: ClassVar[Schema] = {**Adapter.stored, "coef_": "coef_", "intercept_": "intercept_"}
 
     def __init__(self, C: float = 0.01) -> None:
         self.C = C

@@ -1,7 +1,7 @@
 """UDALSP's two ideas, aligned classes and preserved local structure, with no assumption about the mix of classes."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from scipy.sparse.linalg import cg
 from scipy.special import expit, logit, softmax
 
 from histoshift.errors import SettingError
-from histoshift.methods.base import Adapter, content_order, even_sample, group_means, one_hot
+from histoshift.methods.base import Ability, Adapter, Schema, content_order, even_sample, group_means, one_hot
 from histoshift.methods.calibration import (
     capped_scale,
     held_out_accuracy,
@@ -68,6 +68,29 @@ class RobustUDALSP(Adapter):
     >>> model.transduction_.tolist()
     ['a', 'a']
     """
+
+    supports = frozenset({Ability.KNOWN_LABELS, Ability.GROUPS, Ability.CALIBRATION, Ability.SAMPLED_TARGET})
+    stored: ClassVar[Schema] = {
+        **Adapter.stored,
+        "centre_": "centre_",
+        "whitener_": "whitener_",
+        "coef_": "coef_",
+        "intercept_": "intercept_",
+        "nodes_": "nodes_",
+        "reach_": "reach_",
+        "node_scores_": "node_scores_",
+        "node_smoothed_": "node_smoothed_",
+        "sampled_": "sampled_",
+        "source_accuracy_": "source_accuracy_",
+        "scale_": "scale_",
+        "log_prior_": "log_prior_",
+    }
+    #: These are set by a ``sensitivity``.
+    stored_if_set: ClassVar[Schema] = {
+        "positive_": "positive_",
+        "threshold_": "threshold_",
+        "expected_positives_": "expected_positives_",
+    }
 
     def __init__(
         self,

@@ -1,10 +1,12 @@
 """Baselines that project both sites into one space and classify by the nearest source row: TCA, JDA and GFK."""
 
+from typing import ClassVar
+
 import numpy as np
 from scipy import linalg
 
 from histoshift.errors import SettingError
-from histoshift.methods.base import Adapter, one_hot
+from histoshift.methods.base import Adapter, Schema, one_hot
 from histoshift.methods.kernels import squared_distances, unit_rows
 from histoshift.methods.mmd import joint_factor
 
@@ -15,6 +17,13 @@ class NearestSource(Adapter):
     A class's score is minus the squared distance to its nearest anchor. Probabilities are not calibrated.
     """
 
+    stored: ClassVar[Schema] = {
+        **Adapter.stored,
+        "anchors_": "anchors_",
+        "anchor_codes_": "anchor_codes_",
+        "typical_": "typical_",
+        "projection_": "projection_",
+    }
     _sharpness = 3.0
     _unit_input = True
     _unit_output = False

@@ -1,9 +1,11 @@
 """Optimal transport with a group-lasso penalty."""
 
 import warnings
+from typing import ClassVar
 
 import numpy as np
 
+from histoshift.methods.base import Adapter, Schema
 from histoshift.methods.kernels import squared_distances, unit_rows
 from histoshift.methods.subspace import NearestSource
 
@@ -22,6 +24,12 @@ class OTGL(NearestSource):
         Steps of the generalised conditional gradient.
     """
 
+    stored: ClassVar[Schema] = {
+        **Adapter.stored,
+        "anchors_": "anchors_",
+        "anchor_codes_": "anchor_codes_",
+        "typical_": "typical_",
+    }
     max_rows, bytes_a_pair = 15_000, 16
 
     def __init__(self, eps: float = 0.1, eta: float = 0.1, max_iter: int = 10) -> None:

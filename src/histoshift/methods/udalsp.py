@@ -1,9 +1,11 @@
 """Unsupervised domain adaptation with local structure preservation: Algorithm 1 of the paper."""
 
+from typing import ClassVar
+
 import numpy as np
 from scipy import linalg, sparse
 
-from histoshift.methods.base import Adapter, one_hot
+from histoshift.methods.base import Adapter, Schema, one_hot
 from histoshift.methods.kernels import (
     by_blocks,
     gaussian_from_products,
@@ -43,6 +45,7 @@ class UDALSP(Adapter):
     ['benign', 'malignant']
     """
 
+    stored: ClassVar[Schema] = {**Adapter.stored, "support_": "support_", "weights_": "weights_", "n_iter_": "n_iter_"}
     max_rows, bytes_a_pair = 30_000, 10
     _sharpness = 5.0
 
