@@ -19,7 +19,7 @@ from histoshift.features.embedding import Embedder
 from histoshift.features.tiles import WHOLE
 from histoshift.hardware import Hardware
 from histoshift.io.files import data_hash, file_hash
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.inputs import class_counts
 from histoshift.methods import NetworkHead
 from histoshift.metrics.groups import independent_groups
@@ -65,7 +65,7 @@ class Trainer:
     batch: int | None = None
     rate: float | None = None
 
-    def finetune(self, images: ImageSet, *, paper: bool, freeze: bool = False, best: bool = False) -> Trained:
+    def finetune(self, images: EmbeddedSet, *, paper: bool, freeze: bool = False, best: bool = False) -> Trained:
         """Fit the ``train`` rows of a surveyed and split set, watching its ``val`` rows.
 
         With ``freeze`` only the new head is trained. ``best`` makes the paper's schedule keep its best epoch.
@@ -84,7 +84,7 @@ class Trainer:
 
         return self._train("finetuned", build, training, validation=validation, rich=not paper)
 
-    def _fit_head(self, training: ImageSet, validation: ImageSet, weights: np.ndarray) -> Trained:
+    def _fit_head(self, training: EmbeddedSet, validation: EmbeddedSet, weights: np.ndarray) -> Trained:
         embedder, classes, schedule = (
             Embedder(self.encoder, self.hardware),
             list(class_counts(training)),
@@ -116,7 +116,7 @@ class Trainer:
         changes = {key: value for key in ("epochs", "batch", "rate") if (value := getattr(self, key)) is not None}
         return replace(schedule, **changes)
 
-    def adapt(self, method: str, source: ImageSet, target: ImageSet) -> Trained:
+    def adapt(self, method: str, source: EmbeddedSet, target: EmbeddedSet) -> Trained:
         """Train a deep baseline on the whole source and the unlabelled target. The last epoch is kept."""
         kind = DCAN if method == "dcan" else getattr(baselines, METHODS[method].estimator)
 
@@ -129,11 +129,11 @@ class Trainer:
         self,
         name: str,
         build: Callable[[Backbone], tuple[Classifier, Schedule]],
-        training: ImageSet,
+        training: EmbeddedSet,
         *,
         rich: bool,
-        validation: ImageSet | None = None,
-        target: ImageSet | None = None,
+        validation: EmbeddedSet | None = None,
+        target: EmbeddedSet | None = None,
     ) -> Trained:
         device, classes = choose_device(self.hardware.device, self.hardware.precision), list(class_counts(training))
         backbone = load_backbone(self.encoder)
@@ -165,7 +165,7 @@ def _head(task: Classifier, classes: list[str]) -> NetworkHead:
     return NetworkHead.from_state({"params": {}, "classes": classes}, arrays | width)
 
 
-def split_images(images: ImageSet, seed: int, *, test: bool = True) -> tuple[ImageSet, np.ndarray]:
+def split_images(images: EmbeddedSet, seed: int, *, test: bool = True) -> tuple[EmbeddedSet, np.ndarray]:
     """A surveyed set with a full ``split`` column, and its groups of copies. No case or copy is in two parts."""
     (copies,) = copy_groups(images)
     labels, groups = images.column("label"), independent_groups(images.column("case"), copies)

@@ -13,7 +13,7 @@ from histoshift.classification.unfamiliar import Screen
 from histoshift.errors import SettingError, unknown
 from histoshift.features.copies import copy_groups, image_digests
 from histoshift.features.tiles import WHOLE, Tiling
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.tables.severity import Severity
 from histoshift.methods import Adapter, RobustUDALSP, Unadapted
 from histoshift.methods.base import content_order
@@ -54,8 +54,8 @@ class SitePair:
     ``tiling`` is how new images of the target site are to be cut.
     """
 
-    source: ImageSet
-    target: ImageSet
+    source: EmbeddedSet
+    target: EmbeddedSet
     given: np.ndarray | None = None
     tiling: Tiling = WHOLE
 

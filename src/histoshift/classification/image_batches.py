@@ -9,7 +9,7 @@ from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap
 from histoshift.features.tiles import network_input, read_tile
 from histoshift.histology.augment import jitter, turned
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import HashedSet
 from histoshift.io.images.opening import open_slide
 from histoshift.networks.training import Batch, Feed
 from histoshift.networks.weights import EncoderSpec
@@ -21,7 +21,7 @@ _STAIN_JITTER = 0.25
 class Pixels:
     """A set's images at the network's size, in an order set by content. The first 2 GB are decoded only once."""
 
-    def __init__(self, images: ImageSet, spec: EncoderSpec) -> None:
+    def __init__(self, images: HashedSet, spec: EncoderSpec) -> None:
         order, paths = np.argsort(images.hashes, kind="stable"), images.paths
         self.paths: list[Path] = [paths[row] for row in order]
         self.labels = images.column("label")[order]

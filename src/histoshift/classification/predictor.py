@@ -16,7 +16,7 @@ from histoshift.features.tiles import WHOLE, Tiling
 from histoshift.io.arrays import pack
 from histoshift.io.feature_files import Features
 from histoshift.io.files import StrPath, read_json, write_bytes, write_json
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.tables.severity import Severity
 from histoshift.io.tables.sheets import with_passed_columns
 from histoshift.methods.base import Adapter, group_means
@@ -59,7 +59,7 @@ class Predictor:
     def levels(self) -> np.ndarray:
         return self.severity.levels(self.classes)
 
-    def predict(self, images: ImageSet) -> pd.DataFrame:
+    def predict(self, images: EmbeddedSet) -> pd.DataFrame:
         """The table of ``predictions.csv`` for an embedded set. Each row depends on its own image alone."""
         tiles, names = images.tiles, self.classifier.classes_
         labels, adapted = classify(self.classifier, tiles, self.severity)

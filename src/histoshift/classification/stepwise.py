@@ -17,7 +17,7 @@ from histoshift.features.embedding import survey_images
 from histoshift.io.annotations.studies import read_study, read_unannotated
 from histoshift.io.contents import hash_images, short_hashes
 from histoshift.io.files import StrPath, write_json
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import EmbeddedSet, ImageSet
 from histoshift.io.inputs import class_counts, read_images, read_labelled, with_cases, without_test_rows
 from histoshift.io.tables.labels import fold
 from histoshift.io.tables.sheets import write_table
@@ -133,7 +133,7 @@ def _unshared(images: ImageSet, held_out: ImageSet) -> ImageSet:
     cases = set(map(fold, held_out.column("case"))) - {""}
     shared = np.isin(images.hashes, held_out.hashes) | [fold(case) in cases for case in images.column("case")]
     with suppress(InputError):  # There is nothing but slides.
-        surveyed = images if images.features else survey_images(images)
+        surveyed = images if isinstance(images, EmbeddedSet) else survey_images(images)
         ours, theirs = copy_groups(surveyed, held_out)
         shared |= np.isin(images.hashes, np.array(surveyed.hashes)[np.isin(ours, theirs)])
     if shared.all():

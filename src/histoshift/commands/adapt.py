@@ -10,6 +10,7 @@ from histoshift.classification.fitting import Parameters, SitePair, make_estimat
 from histoshift.classification.predictor import classify
 from histoshift.classification.site_features import Stages
 from histoshift.classification.sites import read_sites, require_classes
+from histoshift.declaration import plain_settings
 from histoshift.errors import InputError, SettingError, some
 from histoshift.evaluation.truth import class_codes
 from histoshift.features.scale import tiling_of
@@ -25,7 +26,7 @@ from histoshift.methods import Adapter, RobustUDALSP, Unadapted
 from histoshift.report.figures import sample_rows, site_map
 from histoshift.results.browsing import Sources
 from histoshift.results.predictions import record_training, write_duplicates, write_predictions
-from histoshift.results.result import Result, plain_settings
+from histoshift.results.result import Result
 from histoshift.results.tiles import sample_tiles
 from histoshift.runs.folder import new_run
 from histoshift.runs.provenance import check_unseen, input_paths, record_inputs, record_learnt, seen_by

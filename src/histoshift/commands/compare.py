@@ -10,6 +10,7 @@ import pandas as pd
 from histoshift.catalog import METHODS, PAPER_ENCODER, STAINS, is_paper, method_name
 from histoshift.classification.site_features import Stage, Stages
 from histoshift.classification.sites import read_sites, require_classes
+from histoshift.declaration import plain_settings
 from histoshift.errors import HistoshiftError, SettingError, some, unknown
 from histoshift.evaluation.trials import Trial, fit_on_features, train_end_to_end
 from histoshift.evaluation.truth import Truth
@@ -22,7 +23,7 @@ from histoshift.io.tables.severity import ClassOrder, Severity
 from histoshift.io.tables.sheets import write_table
 from histoshift.report.comparison import write_comparison_report
 from histoshift.results.predictions import write_duplicates
-from histoshift.results.result import Result, finished, plain_settings
+from histoshift.results.result import Result, finished
 from histoshift.runs.folder import Run, new_run
 from histoshift.runs.provenance import check_unseen, input_paths, record_inputs, seen_by
 

@@ -43,7 +43,7 @@ def embed(
     Unreadable images are listed beside it, in ``<name>.skipped.csv``.
     """
     path, found = Path(out).expanduser(), read_images(images)
-    if found.features is not None:
+    if not found.has_pixels:
         raise InputError(f"{images} holds features already. Give images, a folder or a sheet.")
     if path.suffix.lower() != ".npz" or path.is_dir():
         raise RunError(f"{path} is not the name of an .npz file. Give --out one such as features.npz.")

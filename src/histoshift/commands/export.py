@@ -15,7 +15,8 @@ from histoshift.io.tables.sheets import read_sheet
 from histoshift.networks.weights import LOADING_ARGUMENTS, Encoder, EncoderSpec, public_name
 from histoshift.report.page import thumbnail, write_report
 from histoshift.results.result import Result, finished
-from histoshift.runs.folder import Run, inside, new_run, read_run
+from histoshift.runs.folder import Run, new_run, read_run
+from histoshift.runs.loading import inside
 
 # These parts of run.json hold only numbers, histoshift's own words, and the names of classes, stages and diseases.
 _FACTS = (

@@ -16,6 +16,7 @@ from histoshift.classification.predictor import Predictor
 from histoshift.classification.sites import require_classes
 from histoshift.classification.stepwise import prepare, read_chain, train_steps
 from histoshift.classification.unfamiliar import Screen
+from histoshift.declaration import plain_settings
 from histoshift.errors import InputError, SettingError, counted, listed
 from histoshift.features.embedding import Embedder, survey_images
 from histoshift.features.encoders import open_encoder, stained
@@ -37,7 +38,7 @@ from histoshift.report.figures import confusion_grid, roc_curves
 from histoshift.report.overlays import filter_strip, glow
 from histoshift.report.page import jpeg, write_report
 from histoshift.results.predictions import record_model, record_training, write_calls, write_duplicates
-from histoshift.results.result import Result, finished, plain_settings
+from histoshift.results.result import Result, finished
 from histoshift.runs.folder import Run, new_run, recorded_severity
 from histoshift.runs.provenance import input_paths, record_inputs, record_learnt, seen_by
 

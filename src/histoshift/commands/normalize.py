@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from histoshift.declaration import plain_settings
 from histoshift.errors import ImageError, InputError, counted
 from histoshift.executor import imap
 from histoshift.features.encoders import reference_stains
@@ -16,7 +17,7 @@ from histoshift.io.tables.sheets import write_table
 from histoshift.progress import track
 from histoshift.report.page import thumbnail, write_report
 from histoshift.results.file_names import output_names
-from histoshift.results.result import Result, finished, plain_settings
+from histoshift.results.result import Result, finished
 from histoshift.runs.folder import new_run
 from histoshift.runs.provenance import input_paths, record_inputs
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from histoshift.declaration import plain_settings
 from histoshift.errors import ImageError, counted
 from histoshift.features.cached_jobs import cached_results
 from histoshift.features.nuclei import nucleus_counter, nucleus_shapes, steps_in
@@ -24,7 +25,7 @@ from histoshift.report.nuclei import step_pictures
 from histoshift.report.page import write_report
 from histoshift.results.case_totals import write_cases
 from histoshift.results.file_names import outline_files, output_names
-from histoshift.results.result import Result, finished, plain_settings
+from histoshift.results.result import Result, finished
 from histoshift.runs.folder import new_run
 from histoshift.runs.provenance import input_paths, record_inputs
 

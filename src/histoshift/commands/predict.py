@@ -3,16 +3,18 @@
 from pathlib import Path
 
 from histoshift.classification.predictor import Predictor
+from histoshift.declaration import plain_settings
 from histoshift.features.copies import copy_groups
 from histoshift.features.embedding import Embedder, check_same_encoder
 from histoshift.features.encoders import known_encoder, open_encoder
 from histoshift.hardware import Hardware
 from histoshift.io.files import StrPath
+from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.inputs import read_unlabelled
 from histoshift.io.tables.severity import ClassOrder
 from histoshift.results.browsing import Sources
 from histoshift.results.predictions import write_duplicates, write_predictions
-from histoshift.results.result import Result, plain_settings
+from histoshift.results.result import Result
 from histoshift.runs.folder import new_run, read_run
 from histoshift.runs.provenance import check_unseen, input_paths, record_inputs
 
@@ -41,7 +43,7 @@ def predict(
     predictor.severity = predictor.severity.changed(predictor.classes, positive, order)
     predictor.severity.require_order(predictor.classes, new.column("case"))
     with new_run(out, "predict", settings, input_paths(new, also=[run, encoder]), overwrite=overwrite) as output:
-        if new.features is None:
+        if not isinstance(new, EmbeddedSet):
             weights = predictor.encoder if encoder is None else open_encoder(encoder)
             weights = weights or open_encoder(known_encoder(predictor.encoder_name, f"The model in {run}"))
             new = Embedder(weights, Hardware(device, precision, cache, cluster)).embed(

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from histoshift.catalog import is_paper
+from histoshift.declaration import plain_settings
 from histoshift.device import Device, choose_device
 from histoshift.errors import InputError, SettingError, counted, unknown
 from histoshift.hardware import Hardware
@@ -22,7 +23,7 @@ from histoshift.metrics.groups import group_codes
 from histoshift.report.overlays import saved_outline_pictures
 from histoshift.report.stages import patch_picture
 from histoshift.results.outlines import write_outlines, write_segment_report
-from histoshift.results.result import Result, finished, plain_settings
+from histoshift.results.result import Result, finished
 from histoshift.results.trends import write_trends
 from histoshift.runs.folder import Run, new_run, read_run
 from histoshift.runs.provenance import input_paths, record_inputs

@@ -1,5 +1,6 @@
 """``segment run``: outline and measure the objects in images of any size."""
 
+from histoshift.declaration import plain_settings
 from histoshift.errors import counted
 from histoshift.hardware import Hardware
 from histoshift.io.annotations.studies import read_unannotated
@@ -8,7 +9,7 @@ from histoshift.io.files import StrPath
 from histoshift.io.tables.stages import StageOrder, ordered_stages
 from histoshift.report.overlays import saved_outline_pictures
 from histoshift.results.outlines import MOST_OVERLAYS, write_outlines, write_segment_report
-from histoshift.results.result import Result, finished, plain_settings
+from histoshift.results.result import Result, finished
 from histoshift.results.trends import write_trends
 from histoshift.runs.folder import new_run, read_run
 from histoshift.runs.provenance import input_paths, record_inputs

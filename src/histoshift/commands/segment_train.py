@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from histoshift.catalog import DEFAULT_ARCHITECTURE, is_paper
+from histoshift.declaration import plain_settings
 from histoshift.device import choose_device
 from histoshift.errors import InputError, SettingError, counted, listed
 from histoshift.features.encoders import open_encoder
@@ -32,7 +33,7 @@ from histoshift.report.figures import learning_curves
 from histoshift.report.overlays import outline_pictures
 from histoshift.results.case_totals import write_cases
 from histoshift.results.outlines import MOST_OVERLAYS, write_segment_report
-from histoshift.results.result import Result, finished, plain_settings
+from histoshift.results.result import Result, finished
 from histoshift.runs.folder import Run, new_run
 from histoshift.runs.provenance import input_paths, record_inputs
 from histoshift.segmentation import training as learning

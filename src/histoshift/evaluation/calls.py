@@ -12,7 +12,8 @@ from histoshift.io.files import file_hash
 from histoshift.io.tables.sheets import read_sheet
 from histoshift.metrics.classification import Score
 from histoshift.metrics.groups import group_codes, independent_groups
-from histoshift.runs.folder import inside, read_run
+from histoshift.runs.folder import read_run
+from histoshift.runs.loading import inside
 from histoshift.runs.provenance import calls_hash
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from histoshift.metrics.segmentation import overlap_counts, segmentation_scores
 from histoshift.report.page import add_to_report
 from histoshift.report.stages import dice_by_stage
 from histoshift.runs.corrections import edited
-from histoshift.runs.folder import inside
+from histoshift.runs.loading import inside
 from histoshift.segmentation.chains import staged
 from histoshift.segmentation.corrected import check_same_images
 

@@ -13,7 +13,8 @@ from histoshift.io.tables.labels import fold
 from histoshift.io.tables.sheets import read_sheet
 from histoshift.metrics.classification import Score, classification_scores, confusion_matrix
 from histoshift.metrics.groups import independent_groups
-from histoshift.runs.folder import inside, read_run
+from histoshift.runs.folder import read_run
+from histoshift.runs.loading import inside
 from histoshift.runs.provenance import HASHES
 
 

@@ -9,7 +9,7 @@ from histoshift.features.cache import Cache
 from histoshift.hardware import Hardware
 from histoshift.io.arrays import Arrays
 from histoshift.io.contents import replaced_since_hashing
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import HashedSet
 from histoshift.progress import track
 from histoshift.runs.folder import Run
 
@@ -18,7 +18,7 @@ _AT_ONCE = 16
 
 
 def cached_results(
-    run: Run, images: ImageSet, hardware: Hardware, worker: Callable[[], Worker], jobs: dict[int, tuple[str, Any]]
+    run: Run, images: HashedSet, hardware: Hardware, worker: Callable[[], Worker], jobs: dict[int, tuple[str, Any]]
 ) -> Iterator[tuple[int, Arrays | ImageError]]:
     """``jobs`` gives the cache key and the job of rows of ``images``. Yield each row with its result."""
     store, rows = Cache() if hardware.cache else Cache(path=run.scratch / "results.sqlite"), list(jobs)

@@ -8,11 +8,11 @@ import pandas as pd
 
 from histoshift.errors import ImageError, InputError
 from histoshift.histology.copies import SIGNATURE_BYTES, components, fingerprint, matching_pairs
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.images.opening import open_slide
 
 
-def image_digests(images: ImageSet) -> np.ndarray:
+def image_digests(images: EmbeddedSet) -> np.ndarray:
     """``(images, 16)`` bytes that name each image by content: its file's hash, or else that of its features."""
     tiles = images.tiles
     if "digest" in tiles.extras:
@@ -21,7 +21,7 @@ def image_digests(images: ImageSet) -> np.ndarray:
     return np.frombuffer(digests, np.uint8).reshape(-1, 16)
 
 
-def copy_groups(*sets: ImageSet) -> list[np.ndarray]:
+def copy_groups(*sets: EmbeddedSet) -> list[np.ndarray]:
     """A group number for each image of each set. No image file is read.
 
     Features that have no signatures match only by ``image_digests``.
@@ -40,7 +40,7 @@ def copy_groups(*sets: ImageSet) -> list[np.ndarray]:
     return [groups[own] for own in of_sets]
 
 
-def _fingerprints(images: ImageSet) -> tuple[np.ndarray, np.ndarray] | None:
+def _fingerprints(images: EmbeddedSet) -> tuple[np.ndarray, np.ndarray] | None:
     """Each image's signature and colours, if the set has them."""
     extras, first = images.tiles.extras, images.tiles.first
     if "signature" not in extras or "colours" not in extras:
@@ -66,7 +66,7 @@ def copy_groups_of_files(paths: list[Path]) -> np.ndarray:
     return components(len(paths), matching_pairs(np.stack(signatures), np.stack(colours)))
 
 
-def duplicates_table(sets: dict[str, ImageSet], groups: list[np.ndarray]) -> pd.DataFrame:
+def duplicates_table(sets: dict[str, EmbeddedSet], groups: list[np.ndarray]) -> pd.DataFrame:
     """``duplicates.csv``: every image that has a copy, with its input and its group."""
     parts = [
         pd.DataFrame({"image": images.table["image"], "input": role, "group": numbers})

@@ -19,7 +19,7 @@ from histoshift.io.arrays import Arrays
 from histoshift.io.contents import hash_images, replaced_since_hashing
 from histoshift.io.feature_files import Features
 from histoshift.io.files import data_hash
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import EmbeddedSet, HashedSet, ImageSet
 from histoshift.networks.weights import Encoder, public_name
 from histoshift.progress import track
 
@@ -68,9 +68,9 @@ class Embedder:
         encoder = replace(self.encoder, weights=self.encoder.weights.absolute())
         return Embedder, (encoder, Hardware(self.hardware.device, self.device.precision, cache=False))
 
-    def embed(self, images: ImageSet, tiling: Tiling) -> ImageSet:
+    def embed(self, images: ImageSet, tiling: Tiling) -> EmbeddedSet:
         """The same set with ``features`` and ``hashes``. Unreadable images move to ``skipped``."""
-        if not images.has_pixels:
+        if isinstance(images, EmbeddedSet) and not images.has_pixels:
             return images
         images = hash_images(images)
         settings = data_hash(_PIPELINE, self.identity, self.device.precision)
@@ -116,7 +116,7 @@ class Embedder:
         next(stream, None)
 
 
-def survey_images(images: ImageSet) -> ImageSet:
+def survey_images(images: ImageSet) -> EmbeddedSet:
     """Decode and measure every image as one tile, but run no network: the features have no width."""
     if not images.has_pixels:
         raise InputError(f"{images.origin} holds features, but training a network needs the images. Give those.")
@@ -134,7 +134,7 @@ def _stacked(tiles: Iterable[Any]) -> Arrays | ImageError:
     )
 
 
-def _assembled(images: ImageSet, rows: list[Arrays | ImageError], encoder: str, identity: str) -> ImageSet:
+def _assembled(images: HashedSet, rows: list[Arrays | ImageError], encoder: str, identity: str) -> EmbeddedSet:
     images = images.skip({row: str(result) for row, result in enumerate(rows) if isinstance(result, ImageError)})
     entries = [entry for entry in rows if not isinstance(entry, ImageError)]
     arrays = {name: np.concatenate([entry[name] for entry in entries]) for name in entries[0]}
@@ -142,10 +142,10 @@ def _assembled(images: ImageSet, rows: list[Arrays | ImageError], encoder: str, 
     digests = b"".join(bytes.fromhex(digest)[:16] for digest in images.hashes)
     arrays["digest"] = np.frombuffer(digests, np.uint8).reshape(-1, 16)[owner]
     values = arrays.pop("values", np.zeros((len(owner), 0), np.float32))
-    return replace(images, features=Features(values, owner, encoder, identity, arrays))
+    return images.embedded(Features(values, owner, encoder, identity, arrays))
 
 
-def check_same_encoder(images: ImageSet, encoder: str, identity: str, width: int | None, other: str) -> None:
+def check_same_encoder(images: EmbeddedSet, encoder: str, identity: str, width: int | None, other: str) -> None:
     """Refuse features that another encoder made. Names are compared only where an identity is unknown."""
     ours = images.tiles
     same = (

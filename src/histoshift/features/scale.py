@@ -10,7 +10,7 @@ from histoshift.features.embedding import Embedder
 from histoshift.features.tiles import LARGEST_TILE, Tiling, network_input, read_tile
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.feature_files import Features
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import HashedSet
 from histoshift.io.images.opening import measure_slide, open_slide
 from histoshift.methods.kernels import unit_rows
 from histoshift.progress import track
@@ -35,7 +35,7 @@ def tiling_of(tiles: Features, mpp: float | None) -> Tiling:
 
 
 def target_tiling(
-    source: Features, source_mpp: float | None, target: ImageSet, mpp: float | None, embedder: Embedder
+    source: Features, source_mpp: float | None, target: HashedSet, mpp: float | None, embedder: Embedder
 ) -> tuple[Tiling, bool]:
     """How to cut a target that has been hashed, and whether that rests on an estimate."""
     microns, jobs = tiling_of(source, source_mpp).microns, list(zip(target.paths, target.mpps(mpp), strict=True))

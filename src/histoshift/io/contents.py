@@ -1,12 +1,11 @@
 """An image is its content: the bytes of all its files, whatever they are called."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from histoshift.errors import ImageError
 from histoshift.executor import imap
 from histoshift.io.files import data_hash, file_hash
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import HashedSet, ImageSet
 from histoshift.io.images.causes import unreadable
 from histoshift.io.images.companions import files_of
 from histoshift.progress import track
@@ -40,16 +39,16 @@ def stamp(path: Path) -> str:
     return " ".join(f"{state.st_ino}:{state.st_size}:{state.st_mtime_ns}:{state.st_ctime_ns}" for state in states)
 
 
-def hash_images(images: ImageSet) -> ImageSet:
+def hash_images(images: ImageSet) -> HashedSet:
     """The same set with the hash of each image. Files that cannot be opened are skipped."""
-    if images.hashes:
+    if isinstance(images, HashedSet):
         return images
     results = list(track(imap(_stamp_and_hash, images.paths), f"Reading {images.origin.name}", len(images)))
-    hashed = replace(images, stamps=[own for own, _ in results], hashes=[str(digest) for _, digest in results])
+    hashed = images.hashed([str(digest) for _, digest in results], [own for own, _ in results])
     return hashed.skip({row: str(error) for row, (_, error) in enumerate(results) if isinstance(error, ImageError)})
 
 
-def replaced_since_hashing(images: ImageSet, row: int) -> ImageError | None:
+def replaced_since_hashing(images: HashedSet, row: int) -> ImageError | None:
     """Ask this after reading an image's pixels, so that no result is kept under another picture's hash."""
     if stamp(images.paths[row]) == images.stamps[row]:
         return None
@@ -65,12 +64,12 @@ def _stamp_and_hash(path: Path) -> tuple[str, str | ImageError]:
         return "", unreadable(error)
 
 
-def short_hashes(images: ImageSet) -> list[str]:
+def short_hashes(images: HashedSet) -> list[str]:
     """How ``run.json`` names files by content."""
     return [digest[:_SHORT_HASH] for digest in images.hashes]
 
 
-def content_hash(images: ImageSet) -> str:
+def content_hash(images: HashedSet) -> str:
     """A hash of an input's files and of what it says about them."""
     if not images.has_pixels:
         return file_hash(images.origin)

@@ -12,7 +12,7 @@ from typing import Any
 
 import platformdirs
 
-StrPath = str | Path
+StrPath = str | os.PathLike[str]
 TEMPORARY = ".histoshift-part-"
 
 

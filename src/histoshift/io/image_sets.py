@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -24,21 +26,24 @@ def joined_rows(*tables: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class ImageSet:
-    """The images of one input.
+    """The images of one input, listed. No file has been opened yet.
 
-    ``table`` has one row an image: ``image``, and whatever else is known, as text. Names are relative to ``root``.
-    ``features`` is set if the input was an ``.npz`` or has been embedded. ``lost`` has the rows that were skipped,
-    each with its ``reason``. Once the files have been read, ``hashes`` stand for their content, and ``stamps`` for
-    their state on disk at that moment.
+    Attributes
+    ----------
+    origin : Path
+        What the user gave.
+    root : Path
+        The folder that the images' names start from.
+    table : DataFrame
+        One row an image: ``image``, and whatever else is known, as text.
+    lost : DataFrame
+        The rows that were skipped, each with its ``reason``.
     """
 
     origin: Path
     root: Path
     table: pd.DataFrame
-    features: Features | None = None
     lost: pd.DataFrame = field(default_factory=no_lost_rows)
-    hashes: list[str] = field(default_factory=list)
-    stamps: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -50,17 +55,12 @@ class ImageSet:
 
     @property
     def has_pixels(self) -> bool:
+        """Whether there are image files, and not only features."""
         return self.origin.suffix.lower() != ".npz" or self.origin.is_dir()
 
     @cached_property
     def paths(self) -> list[Path]:
         return [locate(self.root, name) for name in self.table["image"]]
-
-    @property
-    def tiles(self) -> Features:
-        """The features of a set that has been embedded."""
-        assert self.features is not None
-        return self.features
 
     def column(self, name: str) -> np.ndarray:
         """A column as an array of strings; all empty if it is absent."""
@@ -70,25 +70,20 @@ class ImageSet:
         """The user's microns a pixel for each image: its ``mpp`` cell, else ``default``."""
         if default is not None and not 0 < default < np.inf:
             raise SettingError(f"Microns a pixel must be above 0, not {default}.")
+
         cells = pd.Series(self.column("mpp"), dtype=object)
         numbers = pd.to_numeric(cells.map(fold).str.replace(",", "."), errors="coerce")
-        if len(
-            wrong := cells[~cells.str.lower().isin(["", "na", "n/a", "nan"]) & ~((numbers > 0) & (numbers < np.inf))]
-        ):
+        empty = cells.str.lower().isin(["", "na", "n/a", "nan"])
+        wrong = cells[~empty & ~numbers.between(0, np.inf, inclusive="neither")]
+        if len(wrong):
             raise InputError(f"{self.origin}: the 'mpp' column has {some(wrong)}. Give numbers such as 0.25.")
         return [number if number > 0 else default for number in numbers.tolist()]
 
-    def subset(self, keep: np.ndarray) -> "ImageSet":
+    def subset(self, keep: np.ndarray) -> Self:
         """The images marked in the boolean array ``keep``."""
-        return replace(
-            self,
-            table=self.table[keep].reset_index(drop=True),
-            features=self.features and self.features.of_images(keep),
-            hashes=[digest for digest, kept in zip(self.hashes, keep, strict=False) if kept],
-            stamps=[stamp for stamp, kept in zip(self.stamps, keep, strict=False) if kept],
-        )
+        return replace(self, table=self.table[keep].reset_index(drop=True))
 
-    def skip(self, reasons: dict[int, str]) -> "ImageSet":
+    def skip(self, reasons: dict[int, str]) -> Self:
         """Move rows to ``lost``. It is an error if none is left."""
         if not reasons:
             return self
@@ -100,6 +95,50 @@ class ImageSet:
         kept = self.subset(~np.isin(np.arange(len(self)), rows))
         return replace(kept, lost=joined_rows(self.lost, lost))
 
-    def without_lost(self) -> "ImageSet":
+    def without_lost(self) -> Self:
         """The same images, for a part of a job whose skipped rows are reported by another part."""
         return replace(self, lost=no_lost_rows())
+
+    def hashed(self, hashes: list[str], stamps: list[str]) -> "HashedSet":
+        """The same images in the next state."""
+        return HashedSet(self.origin, self.root, self.table, self.lost, hashes=hashes, stamps=stamps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HashedSet(ImageSet):
+    """Images whose files have been read.
+
+    Attributes
+    ----------
+    hashes : list of str
+        Each image's content.
+    stamps : list of str
+        The state of each image's files when they were hashed, or ``""`` where there are no files.
+    """
+
+    hashes: list[str]
+    stamps: list[str]
+
+    def subset(self, keep: np.ndarray) -> Self:
+        hashes = list(compress(self.hashes, keep))
+        stamps = list(compress(self.stamps, keep))
+        return replace(super().subset(keep), hashes=hashes, stamps=stamps)
+
+    def embedded(self, tiles: Features) -> "EmbeddedSet":
+        """The same images in the next state."""
+        listed = self.origin, self.root, self.table, self.lost
+        return EmbeddedSet(*listed, hashes=self.hashes, stamps=self.stamps, tiles=tiles)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbeddedSet(HashedSet):
+    """Images with the features of their ``tiles``. An ``.npz`` is read straight into this state."""
+
+    tiles: Features
+
+    def subset(self, keep: np.ndarray) -> Self:
+        return replace(super().subset(keep), tiles=self.tiles.of_images(keep))
+
+
+#: For functions that give back a set in the state that they were given.
+AnySet = TypeVar("AnySet", bound=ImageSet)

@@ -1,5 +1,6 @@
 """One kind of input: a file, a folder, a sheet or an ``.npz``, read into a table of images."""
 
+import logging
 import os
 import re
 import unicodedata
@@ -15,10 +16,12 @@ from histoshift.errors import InputError, SettingError, counted, some
 from histoshift.io.feature_files import read_features, unusable_images
 from histoshift.io.files import StrPath
 from histoshift.io.folders import list_folder
-from histoshift.io.image_sets import ImageSet, joined_rows, no_lost_rows
+from histoshift.io.image_sets import AnySet, ImageSet, joined_rows, no_lost_rows
 from histoshift.io.tables.labels import Renames, fold, one_spelling, parse_renames
 from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import SHEET_SUFFIXES, read_sheet
+
+log = logging.getLogger(__name__)
 
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 MAX_CLASSES = 200
@@ -51,10 +54,10 @@ def read_images(origin: StrPath) -> ImageSet:
             raise InputError(f"{path}: the 'split' column has {some(odd)}. Use train, val or test.")
         table["split"] = [_SPLITS.get(fold(cell), "") for cell in table["split"]]
 
-    images = ImageSet(path, path.resolve() if path.is_dir() else path.parent.resolve(), table, features, lost)
+    images = ImageSet(path, path.resolve() if path.is_dir() else path.parent.resolve(), table, lost)
     if features is None:
         return images
-    return replace(images, hashes=features.image_hashes()).skip(unusable_images(features))
+    return images.hashed(features.image_hashes(), [""] * len(images)).embedded(features).skip(unusable_images(features))
 
 
 def read_unlabelled(origin: StrPath) -> ImageSet:
@@ -164,7 +167,7 @@ def _checked_rows(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     return table[~repeated].reset_index(drop=True)
 
 
-def without_test_rows(images: ImageSet) -> ImageSet:
+def without_test_rows(images: AnySet) -> AnySet:
     """The rows that a fit may see. The others are skipped."""
     usable = images.column("split") != "test"
     if not usable.any():

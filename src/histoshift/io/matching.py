@@ -15,7 +15,7 @@ from histoshift.errors import InputError, some
 from histoshift.executor import imap
 from histoshift.io.contents import HASH_LENGTH, hash_if_present
 from histoshift.io.files import real_path
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import EmbeddedSet, HashedSet, ImageSet
 from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import as_cell
 
@@ -35,7 +35,7 @@ class Named:
     def of(cls, images: ImageSet) -> Self:
         """A sheet may say which pictures its labels were given to. Otherwise they are those now at its paths."""
         names = images.column("image").tolist()
-        if images.hashes or not images.has_pixels:
+        if isinstance(images, HashedSet):
             return cls(images.root, names, file_hashes(images))
         noted = [cell if len(cell) == HASH_LENGTH and cell.isalnum() else "" for cell in images.column(HASH_COLUMN)]
         hashes = imap(lambda pair: pair[0] or hash_if_present(pair[1]), zip(noted, images.paths, strict=True))
@@ -46,9 +46,9 @@ class Named:
         return [locate(self.root, name) for name in self.names]
 
 
-def file_hashes(images: ImageSet) -> list[str]:
+def file_hashes(images: HashedSet) -> list[str]:
     """The hashes of a hashed set's files, as tables hold them. Another program's features do not tell them."""
-    if images.has_pixels or "digest" in images.tiles.extras:
+    if not isinstance(images, EmbeddedSet) or "digest" in images.tiles.extras:
         return [digest[:HASH_LENGTH] for digest in images.hashes]
     return [""] * len(images)
 

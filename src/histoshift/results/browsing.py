@@ -10,12 +10,13 @@ import safetensors.numpy
 
 from histoshift.io.arrays import pack
 from histoshift.io.files import write_bytes
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.tables.sheets import read_sheet, write_table
 from histoshift.methods.base import group_means
 from histoshift.methods.kernels import largest, unit_rows
 from histoshift.methods.label_queue import most_useful
-from histoshift.runs.folder import Run, inside, read_run
+from histoshift.runs.folder import Run, read_run
+from histoshift.runs.loading import inside
 
 _MOST_SOURCES, _NEAREST, _QUEUE, _BLOCK = 4000, 3, 200, 4096
 _TABLE, _FEATURES = "sources.csv", "sources.safetensors"
@@ -29,7 +30,7 @@ class Sources:
     features: np.ndarray
 
     @classmethod
-    def of(cls, source: ImageSet) -> Self:
+    def of(cls, source: EmbeddedSet) -> Self:
         rows = np.unique(np.linspace(0, len(source) - 1, _MOST_SOURCES).astype(int))
         kept = source.subset(np.isin(np.arange(len(source)), rows))
         table = pd.DataFrame({"image": list(map(str, kept.paths)), "label": kept.column("label")})
@@ -45,7 +46,7 @@ class Sources:
 def write_browsing(
     run: Run,
     sources: Sources | None,
-    images: ImageSet,
+    images: EmbeddedSet,
     table: pd.DataFrame,
     copies: np.ndarray,
     by_tile: np.ndarray | None,
@@ -80,6 +81,6 @@ def write_browsing(
         write_table(run.draft / "nearest.csv", table[["image"]].join(found))
 
 
-def _of_images(images: ImageSet) -> np.ndarray:
+def _of_images(images: EmbeddedSet) -> np.ndarray:
     tiles = images.tiles
     return tiles.values if len(tiles.owner) == len(images) else group_means(tiles.values, tiles.owner)

@@ -6,14 +6,14 @@ from collections import Counter
 from pathlib import Path
 
 from histoshift.io.contents import short_hashes
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import HashedSet
 from histoshift.runs.corrections import claim_names
 from histoshift.runs.folder import Run
 
 _LONGEST_NAME = 200
 
 
-def output_names(images: ImageSet) -> list[str]:
+def output_names(images: HashedSet) -> list[str]:
     """Paths, with no ending, for files made from each image. Clashing ones gain a number."""
     paths = [Path(os.path.normpath(path)) for path in images.paths]
     base = images.root
@@ -32,7 +32,7 @@ def _portable(path: Path) -> str:
     return "/".join(part.encode()[:_LONGEST_NAME].decode(errors="ignore") for part in parts)
 
 
-def outline_files(run: Run, images: ImageSet, stems: list[str]) -> list[str]:
+def outline_files(run: Run, images: HashedSet, stems: list[str]) -> list[str]:
     """Where each image's outlines go. It is an error if a correction of another image lies under such a name."""
     files = [f"outlines/{stem}.geojson" for stem in stems]
     claim_names(run, dict(zip(files, short_hashes(images), strict=True)))

@@ -16,7 +16,7 @@ from histoshift.hardware import Hardware
 from histoshift.io.annotations.qupath import colour_of, feature, snapped, write_geojson, write_mask
 from histoshift.io.annotations.shapes import Outline
 from histoshift.io.files import data_hash, file_hash
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import HashedSet
 from histoshift.io.tables.sheets import with_passed_columns, write_table
 from histoshift.report.page import write_report
 from histoshift.results.file_names import outline_files, output_names
@@ -31,8 +31,8 @@ _COLUMNS = "image id class area_px area_um2 perimeter_um circularity confidence 
 
 
 def write_outlines(
-    run: Run, model: Segmenter, study: ImageSet, mpp: float | None, hardware: Hardware, *, before: bool = False
-) -> tuple[ImageSet, pd.DataFrame]:
+    run: Run, model: Segmenter, study: HashedSet, mpp: float | None, hardware: Hardware, *, before: bool = False
+) -> tuple[HashedSet, pd.DataFrame]:
     """Return the readable images of a hashed ``study``, and ``slides.csv``. ``before`` adds the source model's view."""
     members, names, stems = model.choose(study), study.table["image"].tolist(), output_names(study)
     geojsons = outline_files(run, study, stems)
@@ -88,7 +88,7 @@ def write_segment_report(
 
 
 def _outlined(
-    run: Run, model: Segmenter, study: ImageSet, mpp: float | None, members: dict[int, int], hardware: Hardware
+    run: Run, model: Segmenter, study: HashedSet, mpp: float | None, members: dict[int, int], hardware: Hardware
 ) -> Iterator[tuple[int, Outlined | ImageError]]:
     """Each row of ``members`` with its result, in any order."""
     device, paths, mpps = choose_device(hardware.own_device, hardware.precision), study.paths, study.mpps(mpp)

@@ -11,7 +11,7 @@ from histoshift.classification.cases import case_table
 from histoshift.classification.predictor import Predictor
 from histoshift.errors import counted, listed, some
 from histoshift.features.copies import duplicates_table
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.tables.sheets import write_table
 from histoshift.methods import RobustUDALSP
 from histoshift.metrics.calibration import prevalence_interval
@@ -30,7 +30,7 @@ _ENOUGH_TO_JUDGE, _LARGE_CHANGE = 20, 0.2
 _UNADAPTED = ("logistic regression (C = 0.01) on the starting encoder's features", "the fine-tuned network's own head")
 
 
-def write_duplicates(run: Run, copies: list[np.ndarray], **sets: ImageSet) -> None:
+def write_duplicates(run: Run, copies: list[np.ndarray], **sets: EmbeddedSet) -> None:
     """Write ``duplicates.csv``, and warn of images that are in both the source and the target."""
     table = duplicates_table(sets, copies)
     write_table(run.draft / "duplicates.csv", table)
@@ -56,7 +56,7 @@ def record_model(run: Run, predictor: Predictor) -> None:
     }
 
 
-def record_training(run: Run, trained: "Trained", split: ImageSet | None) -> dict[str, str]:
+def record_training(run: Run, trained: "Trained", split: EmbeddedSet | None) -> dict[str, str]:
     """Write ``history.csv`` and, for a set that was split, ``split.csv``. Return the learning curves."""
     from histoshift.report.figures import learning_curves
 
@@ -81,7 +81,7 @@ def write_calls(run: Run, table: pd.DataFrame) -> None:
 def write_predictions(
     run: Run,
     predictor: Predictor,
-    images: ImageSet,
+    images: EmbeddedSet,
     table: pd.DataFrame,
     copies: np.ndarray,
     sources: Sources | None,

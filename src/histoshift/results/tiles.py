@@ -10,7 +10,7 @@ from histoshift.features.tiles import read_tile
 from histoshift.io.annotations.qupath import colour_of, feature, write_geojson
 from histoshift.io.annotations.shapes import Outline
 from histoshift.io.files import write_bytes
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.images.opening import open_slide
 from histoshift.io.images.photos import encode_image, resize
 from histoshift.io.tables.sheets import write_table
@@ -24,7 +24,9 @@ from histoshift.runs.folder import Run
 _SHOWN, _SAMPLES, _SIDE = 6, 6, 168
 
 
-def write_tiles(run: Run, predictor: Predictor, images: ImageSet, probabilities: np.ndarray) -> list[tuple[str, str]]:
+def write_tiles(
+    run: Run, predictor: Predictor, images: EmbeddedSet, probabilities: np.ndarray
+) -> list[tuple[str, str]]:
     """Given each tile's ``probabilities``, return the names and heat maps of the images with the hottest tiles."""
     tiles, classes, boxes = images.tiles, predictor.classes, images.tiles.extras["box"]
     labels, columns = predictor.classifier.decide(probabilities), [f"p_{name}" for name in classes]
@@ -58,7 +60,7 @@ def write_tiles(run: Run, predictor: Predictor, images: ImageSet, probabilities:
     return maps
 
 
-def sample_tiles(images: ImageSet) -> list[str]:
+def sample_tiles(images: EmbeddedSet) -> list[str]:
     """A few tiles as the encoder saw them, for checking two sites' scales by eye."""
     tiles, paths, pictures = images.tiles, images.paths, []
     for row in np.random.default_rng(0).permutation(len(tiles.owner))[: _SAMPLES * images.has_pixels]:

@@ -7,7 +7,8 @@ from filelock import FileLock
 from histoshift.errors import RunError, some
 from histoshift.io.annotations.reading import GEOJSON_SUFFIXES, unpacked
 from histoshift.io.files import file_hash, write_bytes
-from histoshift.runs.folder import Run, inside, read_run
+from histoshift.runs.folder import Run, read_run
+from histoshift.runs.loading import inside
 
 FOLDER = "corrections"
 

@@ -5,11 +5,11 @@ import platform
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -27,8 +27,10 @@ from histoshift.io.files import (
 from histoshift.io.outputs import WORK, stored_record
 from histoshift.io.tables.severity import Severity
 from histoshift.runs.format1 import stored_severity
+from histoshift.runs.records import FORMAT, Record
 
-FORMAT = 2
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 _PARTS = {"command": str, "outputs": dict, "settings": dict, "versions": dict, "warnings": list}
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch", "timm", "pillow")
@@ -51,6 +53,13 @@ class Run:
     def earlier(self) -> dict[str, Any]:
         """The ``run.json`` that this run will replace, if there is one."""
         return stored_record(self.folder) or {}
+
+    def describe(self, record: AnyRecord) -> AnyRecord:
+        """Take ``record`` as what ``run.json`` will say, and return it with what every run says filled in."""
+        header = {name: self.record[name] for name in ("command", "started", "settings", "versions", "warnings")}
+        described = replace(record, **header)
+        self.record |= asdict(described) | header
+        return described
 
     def warn(self, message: str) -> None:
         """Add a sentence that the summary and the report both show."""
@@ -77,13 +86,6 @@ def read_run(folder: StrPath) -> dict[str, Any]:
     if not all(isinstance(record.get(name), kind) for name, kind in _PARTS.items()):
         raise RunError(f"{path / 'run.json'} is damaged. Copy the whole run folder again.")
     return record
-
-
-def inside(folder: Path, name: str) -> Path:
-    """A file that a run names. A run from someone else must not be able to name one elsewhere."""
-    if not (real_path(folder / name).is_relative_to(folder.resolve()) and (folder / name).is_file()):
-        raise RunError(f"{folder} is damaged: {name} is missing, or lies outside it. Copy the whole run folder again.")
-    return folder / name
 
 
 @contextmanager

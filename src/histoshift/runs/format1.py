@@ -1,6 +1,7 @@
-"""Bring what format 1 stored up to date, in memory."""
+"""The migration from format 1. It works in memory, and leaves the files as they are."""
 
 import re
+from dataclasses import asdict
 from typing import Any
 
 from histoshift.io.tables.labels import fold
@@ -13,6 +14,31 @@ _GUESSED_DISEASE = re.compile(
 _GUESSED_HEALTH = re.compile(
     r"benign|(?<!ab)normal|healthy|negativ|control|^non|^not?\b|^not?_|free$|_n$|^(neg|false|0)$"
 )
+
+
+def migrated_record(stored: dict[str, Any]) -> dict[str, Any]:
+    """A ``run.json``. Its ``format`` stays 1, since the other files in its folder do."""
+    record = dict(stored)
+    settings = stored["settings"]
+
+    if stored["command"] == "finetune":
+        # Its positive class was the one that it was scored on, even if that was only the last of two.
+        record["scored_class"] = stored["positive"]
+        record |= asdict(Severity.of(stored["classes"], settings.get("positive")))
+    elif "method_title" in stored:
+        record |= asdict(stored_severity(stored["classes"], stored["positive"], settings))
+
+    if stored["command"] == "segment train":
+        # It listed the images that it only validated on as learnt from, and left a given order in its settings.
+        record["learnt_from"] = sorted(set(stored["learnt_from"]) - set(stored.get("held_out", [])))
+        order = settings.get("stages") or []
+        record["stage_order"] = [name.strip() for name in order.split(",")] if isinstance(order, str) else order
+    return record
+
+
+def migrated_classifier(stored: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """A ``model.json``, of a run that had these ``settings``."""
+    return stored | asdict(stored_severity(stored["classifier"]["classes"], stored["positive"], settings))
 
 
 def stored_severity(classes: list[str], positive: str | None, settings: dict[str, Any]) -> Severity:

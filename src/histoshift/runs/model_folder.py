@@ -8,7 +8,8 @@ import safetensors
 
 from histoshift.errors import RunError
 from histoshift.io.files import StrPath, file_hash
-from histoshift.runs.folder import inside, read_run
+from histoshift.runs.folder import read_run
+from histoshift.runs.loading import inside
 
 DESCRIPTION = "model.json"
 

@@ -8,12 +8,13 @@ import pandas as pd
 
 from histoshift.errors import InputError, RunError, some
 from histoshift.io.contents import hash_images, short_hashes
-from histoshift.io.image_sets import ImageSet, joined_rows
+from histoshift.io.image_sets import HashedSet, ImageSet, joined_rows
 from histoshift.io.tables.labels import one_spelling
 from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import read_sheet
 from histoshift.runs.corrections import latest_corrections, stray_corrections
-from histoshift.runs.folder import Run, inside, read_run
+from histoshift.runs.folder import Run, read_run
+from histoshift.runs.loading import inside
 
 #: The column that says ``yes`` where a row's mask is a correction. No sheet's header has a space at its start.
 CORRECTED = " corrected"
@@ -43,7 +44,7 @@ def check_same_images(folder: Path, record: dict[str, Any], geojsons: list[str],
         )
 
 
-def with_corrections(run: Run, study: ImageSet, folders: list[Path]) -> ImageSet:
+def with_corrections(run: Run, study: HashedSet, folders: list[Path]) -> HashedSet:
     """A hashed study with the corrections of these runs.
 
     A correction takes the place of the mask of each row that has the same image, and otherwise adds a row.
@@ -77,10 +78,12 @@ def with_corrections(run: Run, study: ImageSet, folders: list[Path]) -> ImageSet
         raise InputError(f"{some(folders)} has corrections only of 'test' rows, which no fit uses. Correct others.")
     if "case" in table:
         table["case"] = one_spelling(table["case"])
-    return replace(study, table=table, hashes=hashes, stamps=[], lost=joined_rows(study.lost, added.lost))
+    return replace(
+        study, table=table, hashes=hashes, stamps=[""] * len(hashes), lost=joined_rows(study.lost, added.lost)
+    )
 
 
-def _corrections_of(run: Run, folder: Path, study: ImageSet) -> pd.DataFrame:
+def _corrections_of(run: Run, folder: Path, study: HashedSet) -> pd.DataFrame:
     """A row for each corrected image of a run, with the full paths of the image and of its correction."""
     record = read_run(folder)
     if "slides.csv" not in record["outputs"]:

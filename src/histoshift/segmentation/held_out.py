@@ -11,7 +11,7 @@ from histoshift.errors import InputError, counted, some
 from histoshift.features.copies import copy_groups_of_files
 from histoshift.io.annotations.studies import Annotated
 from histoshift.io.contents import short_hashes
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import HashedSet
 from histoshift.metrics.groups import independent_groups
 from histoshift.runs.folder import Run
 from histoshift.runs.provenance import check_unseen, record_learnt
@@ -36,7 +36,7 @@ class Division:
     related: bool
 
 
-def hold_out(images: ImageSet, loaded: list[Annotated], seed: int) -> Division:
+def hold_out(images: HashedSet, loaded: list[Annotated], seed: int) -> Division:
     """Validate on the rows marked so, else on some cases, else on a block at one end of each image.
 
     A corrected image is trained on whole, and so its case is never held out.
@@ -72,7 +72,7 @@ def hold_out(images: ImageSet, loaded: list[Annotated], seed: int) -> Division:
     )
 
 
-def record_division(run: Run, images: ImageSet, division: Division, earlier: dict[str, Any]) -> None:
+def record_division(run: Run, images: HashedSet, division: Division, earlier: dict[str, Any]) -> None:
     """Note the images that a model learnt from, and those that it was only validated on.
 
     ``earlier`` is the record of the model that it started from, or empty.
@@ -82,7 +82,7 @@ def record_division(run: Run, images: ImageSet, division: Division, earlier: dic
     run.record["held_out"] = sorted(validated - set(run.record["learnt_from"]))
 
 
-def check_new_to_model(run: Run, model: dict[str, Any], images: ImageSet) -> None:
+def check_new_to_model(run: Run, model: dict[str, Any], images: HashedSet) -> None:
     """Say so, here and in any later score, if the model with this record was trained or validated on these images."""
     check_unseen(run, _trained_on(model), images)
     names = images.column("image")[np.isin(short_hashes(images), model.get("held_out", []))]

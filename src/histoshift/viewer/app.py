@@ -20,7 +20,7 @@ from histoshift.io.annotations.reading import MAX_BYTES, read_outlines
 from histoshift.io.files import write_bytes
 from histoshift.io.images.opening import open_slide
 from histoshift.runs.corrections import add_correction
-from histoshift.runs.folder import inside
+from histoshift.runs.loading import inside
 from histoshift.viewer.label_queues import Conflict, Labelling, Queue
 from histoshift.viewer.opened_run import OpenedRun
 from histoshift.viewer.pictures import Pictures

@@ -15,7 +15,8 @@ from histoshift.io.images.suffixes import PICTURE_SUFFIXES
 from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import plain_cell, read_sheet
 from histoshift.runs.corrections import latest_corrections
-from histoshift.runs.folder import inside, read_run
+from histoshift.runs.folder import read_run
+from histoshift.runs.loading import inside
 from histoshift.segmentation.chains import staged
 
 PAGE = 60

@@ -15,7 +15,8 @@ from histoshift.io.images.photos import encode_image
 from histoshift.io.images.slide import Slide
 from histoshift.metrics.pooling import tile_heat
 from histoshift.report.overlays import draw_outlines, tinted
-from histoshift.runs.folder import inside, recorded_severity
+from histoshift.runs.folder import recorded_severity
+from histoshift.runs.loading import inside
 from histoshift.viewer.opened_run import OpenedRun
 
 TILE, THUMBNAIL = 512, 256

@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image, ImageCms, ImageOps
 
 from histoshift.errors import ImageError
-from histoshift.io import photos_tmp as images
+from histoshift.io.images import photos as images
 from histoshift.io.images.photos import read_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 32, 3), dtype=np.uint8)

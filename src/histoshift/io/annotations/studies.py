@@ -13,7 +13,7 @@ from histoshift.io.annotations.pairing import mask_rows, masks_beside
 from histoshift.io.annotations.reading import is_mask_image, read_outlines
 from histoshift.io.annotations.shapes import Outline
 from histoshift.io.files import StrPath
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import AnySet, ImageSet
 from histoshift.io.images.opening import open_slide
 from histoshift.io.inputs import read_images, read_unlabelled
 from histoshift.io.tables.labels import fold, one_spelling
@@ -77,7 +77,7 @@ def load_annotated(image: Path, mask: Path, mpp: float | None, complete: bool = 
     )
 
 
-def load_study(images: ImageSet, mpp: float | None, complete: bool = False) -> tuple[ImageSet, list[Annotated]]:
+def load_study(images: AnySet, mpp: float | None, complete: bool = False) -> tuple[AnySet, list[Annotated]]:
     """The rows that have a mask and a readable image, with their outlines. The rest move to ``skipped``."""
     if not any(images.column("mask")):
         raise InputError(
