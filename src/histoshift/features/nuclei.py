@@ -9,7 +9,7 @@ import shapely
 
 from histoshift.errors import ImageError
 from histoshift.executor import imap
-from histoshift.histology.nuclei import Steps, contours, estimate_mpp, separate
+from histoshift.histology.nuclei import Separation, contours, estimate_mpp, separate
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.annotations.shapes import polygons_of
 from histoshift.io.arrays import Arrays
@@ -37,7 +37,7 @@ def nucleus_mpp(slide: Slide) -> float:
     return estimate_mpp(slide.read(box, (width, height))) / shrink
 
 
-def steps_in(slide: Slide, box: tuple[int, int, int, int], mpp: float) -> tuple[np.ndarray, Steps]:
+def steps_in(slide: Slide, box: tuple[int, int, int, int], mpp: float) -> tuple[np.ndarray, Separation]:
     """A box's pixels at the working resolution, and the steps that find its nuclei."""
     shrink = _shrink(mpp)
     width, height = (max(1, length // shrink) for length in box[2:])

@@ -25,7 +25,7 @@ _LEAST_AREA, _EDGE = 10.0, 0.6
 
 
 @dataclass(frozen=True)
-class Steps:
+class Separation:
     """An image after each step. ``labels`` numbers the nuclei from 1."""
 
     haematoxylin: np.ndarray
@@ -68,7 +68,7 @@ def watershed(height: np.ndarray, inside: np.ndarray, spacing: int) -> np.ndarra
     return labels[1:-1, 1:-1]
 
 
-def separate(pixels: np.ndarray, mpp: float) -> Steps:
+def separate(pixels: np.ndarray, mpp: float) -> Separation:
     """Deconvolve, threshold, and part touching nuclei."""
     light, radius = cv2.GaussianBlur(haematoxylin(pixels), (0, 0), _BLUR / mpp), max(2, round(_RADIUS / mpp))
     dark = (phansalkar(light, radius) & _near_darkest(light, max(1, round(_NUCLEUS_MICRONS / mpp)), radius)).view(
@@ -81,7 +81,7 @@ def separate(pixels: np.ndarray, mpp: float) -> Steps:
     labels = watershed(cv2.GaussianBlur(relief, (0, 0), _RELIEF / mpp), dark > 0, max(1, round(_SPACING / mpp)))
     large = np.bincount(labels.ravel()) * mpp**2 >= _LEAST_AREA
     large[0] = False
-    return Steps(light, dark, (np.cumsum(large, dtype=np.int32) * large)[labels])
+    return Separation(light, dark, (np.cumsum(large, dtype=np.int32) * large)[labels])
 
 
 def contours(labels: np.ndarray) -> list[np.ndarray]:

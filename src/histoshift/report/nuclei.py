@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pandas as pd
 
-from histoshift.histology.nuclei import Steps, contours
+from histoshift.histology.nuclei import Separation, contours
 from histoshift.io.annotations.qupath import colour_of
 from histoshift.report.figures import COLOURS, panels, rendered, sample_rows
 from histoshift.report.page import jpeg
@@ -12,7 +12,7 @@ from histoshift.report.page import jpeg
 _SIDE = 336
 
 
-def step_pictures(pixels: np.ndarray, steps: Steps) -> list[tuple[str, str]]:
+def step_pictures(pixels: np.ndarray, steps: Separation) -> list[tuple[str, str]]:
     """The paper's Figure 3, carried on to the outlines."""
     colours = np.random.default_rng(0).integers(70, 256, (steps.labels.max() + 1, 3), np.uint8)
     colours[0] = 0
