@@ -8,6 +8,10 @@ import torch
 from histoshift.errors import SettingError, unknown
 
 PRECISIONS = ("auto", "float32", "bfloat16", "int8")
+#: Words in the names of oneDNN's instruction sets that compute bfloat16.
+_BFLOAT16_SETS = ("BF16", "FP16", "AMX", "AVX10")
+#: The first CUDA compute capability that computes bfloat16.
+_AMPERE = 8
 
 
 @dataclass(frozen=True)
@@ -28,27 +32,45 @@ class Device:
 
     def holding(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tensor on this device. To CUDA it goes through pinned memory, without waiting."""
-        return tensor.pin_memory().to(self.name, non_blocking=True) if self.kind == "cuda" else tensor.to(self.name)
+        if self.kind == "cuda":
+            return tensor.pin_memory().to(self.name, non_blocking=True)
+        return tensor.to(self.name)
+
+    def autocast(self) -> torch.autocast:
+        """A context in which a float32 network computes in this precision."""
+        return torch.autocast(self.kind, torch.bfloat16, enabled=self.precision == "bfloat16")
 
 
-def choose_device(device: str = "auto", precision: str = "auto", *, integers: bool = False) -> Device:
-    """CUDA, else MPS, else the CPU; bfloat16 only where the hardware computes it natively.
+def choose_device(
+    device: str = "auto", precision: str = "auto", *, integers: bool = False, remote: bool = False
+) -> Device:
+    """Turn ``--device`` and ``--precision`` into what this machine has.
 
-    Work that can be done in ``integers`` may ask for int8.
+    Parameters
+    ----------
+    device
+        ``auto`` is CUDA, else MPS, else the CPU.
+    precision
+        ``auto`` is bfloat16 where the hardware computes it natively, else float32.
+    integers
+        Whether the work can be done in int8.
+    remote
+        Whether a cluster's workers will do the work. Each then checks for itself that it can compute int8.
     """
-    present = ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))] if torch.cuda.is_available() else []
-    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    present = _present_devices()
     name = present[0] if device == "auto" else device.lower()
     if name not in present:
         raise SettingError(f"This machine has no device '{device}'. Give --device one of: auto, {', '.join(present)}.")
+
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
-    if precision == "int8" and not (
-        integers and name == "cpu" and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
-    ):
-        raise SettingError("int8 is only for embedding on an Intel or AMD processor. Give another --precision.")
     if precision == "auto":
         precision = "bfloat16" if _native_bfloat16(name) else "float32"
+
+    if precision == "int8":
+        computable = remote or (name == "cpu" and _has_avx())
+        if not (integers and computable):
+            raise SettingError("int8 is only for embedding on an Intel or AMD processor. Give another --precision.")
     return Device(name, precision)
 
 
@@ -63,25 +85,41 @@ def memory_format(kind: str) -> torch.memory_format:
 
 def has_onednn(precision: str) -> bool:
     """Whether oneDNN has kernels for this processor in this precision. With only AVX2 it has none for bfloat16."""
-    if not torch.backends.mkldnn.is_available() or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+    if not torch.backends.mkldnn.is_available() or not _has_avx():
         return False
     return precision != "bfloat16" or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def has_vnni() -> bool:
     """Whether oneDNN may use the processor's instructions for sums of 8-bit products."""
-    return _allowed("VNNI", "BF16", "FP16", "AMX", "AVX10") and torch.cpu._is_vnni_supported()
+    return _onednn_may_use("VNNI", *_BFLOAT16_SETS) and torch.cpu._is_vnni_supported()
 
 
-def _allowed(*words: str) -> bool:
-    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT").upper()
-    return cap in ("DEFAULT", "ALL") or any(word in cap for word in words)
+def _present_devices() -> list[str]:
+    """This machine's devices, the best first."""
+    present = []
+    if torch.cuda.is_available():
+        present.append("cuda")
+        present += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if torch.backends.mps.is_available():
+        present.append("mps")
+    return [*present, "cpu"]
+
+
+def _has_avx() -> bool:
+    return torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def _onednn_may_use(*instruction_sets: str) -> bool:
+    """Whether the limit that the environment may set on oneDNN allows one of these."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT").upper()
+    return limit in ("DEFAULT", "ALL") or any(word in limit for word in instruction_sets)
 
 
 def _native_bfloat16(name: str) -> bool:
     if name.startswith("cuda"):
-        return torch.cuda.get_device_capability(name)[0] >= 8
+        return torch.cuda.get_device_capability(name)[0] >= _AMPERE
     if name != "cpu" or not torch.backends.mkldnn.is_available():
         return False
     # oneDNN also accepts bfloat16 on plain AVX-512, where it is emulated and slower than float32.
-    return _allowed("BF16", "FP16", "AMX", "AVX10") and torch.cpu._is_avx512_bf16_supported()
+    return _onednn_may_use(*_BFLOAT16_SETS) and torch.cpu._is_avx512_bf16_supported()
