@@ -18,6 +18,8 @@ class Classifier(Task):
         self, backbone: Backbone, classes: int, head_factor: float = 1.0, class_weights: np.ndarray | None = None
     ) -> None:
         super().__init__()
+        if isinstance(backbone, Backbone):
+            backbone.spec.refuse_module("Training")
         self.backbone = backbone
         self.head = nn.Linear(backbone.width, classes)
         self.head_factor = head_factor

@@ -12,74 +12,119 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from histoshift.device import Device, has_onednn, memory_format
+from histoshift.errors import SettingError
 from histoshift.executor import batched, imap
 from histoshift.networks.pixel_network import PixelNetwork
 
+_INT8_BATCH = 4
+_OPAQUE_BATCH = 8
+
 
 class FastNetwork:
-    """A network made ready for inference on one device, for inputs of one ``shape``, ``(height, width, 3)``.
+    """A network made ready for inference on one device.
 
-    The network itself is changed. ``batch`` is for accelerators; a CPU takes one image a core, or four in int8.
+    Parameters
+    ----------
+    backbone
+        The network. It is changed.
+    device
+        Where it runs, and in what precision.
+    shape
+        That of every input, ``(height, width, 3)``.
+    batch
+        How many images an accelerator takes at once. A CPU has its own numbers.
     """
 
     def __init__(self, backbone: PixelNetwork, device: Device, shape: tuple[int, ...], batch: int = 64) -> None:
         self.device = device
         self.backbone = backbone.eval()
-        on_cpu = device.kind == "cpu"
+        self.is_opaque = backbone.is_opaque
         # Every batch has one size, so that an image's features do not depend on its neighbours.
-        self.batch = batch if not on_cpu else 4 if device.precision == "int8" else 1
-        if device.precision == "int8":
-            from histoshift.networks.int8_resnet import IntegerResNet
+        self.batch = self._cpu_batch() if device.kind == "cpu" else batch
 
-            with one_thread():
-                self.backbone = IntegerResNet(backbone)  # type: ignore[arg-type, assignment]
+        if device.precision == "int8":
+            self._quantise()
             return
-        pack = on_cpu and has_onednn(device.precision)
-        with torch.no_grad():
-            sample = torch.randint(256, (1, *shape), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-            trace = _Trace(backbone, sample)
-            rectified = self._fold(trace, sample, pack)
-            self.backbone.network.to(device.dtype, memory_format=memory_format(device.kind))
-            self.backbone.input_dtype = device.dtype
-            if pack:
-                with one_thread():  # The best layout depends on the thread count.
-                    _pack(self.backbone, trace.shapes, rectified)
+        if not self.is_opaque:
+            self._rewrite(shape)
         self.backbone.to(device.name)
 
     def map(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Yield the output for each uint8 image, in order."""
+        batches = batched(images, self.batch)
+        if self.is_opaque:
+            for batch in batches:
+                with self.device.autocast():
+                    outputs = self._run(batch)
+                yield from outputs
+            return
+
         # Whole images side by side scale better than one image split over cores, and do not stall on a busy PC.
         with one_thread() as cores:
             # An accelerator gets two, so that one batch is stacked and copied while the other runs.
             streams = {"cpu": cores, "cuda": 2}.get(self.device.kind, 1)
-            batches = batched(images, self.batch)
             alone = streams == 1 and self.device.kind == "cpu"
-            for outputs in map(self._run, batches) if alone else imap(self._run, batches, workers=streams):
+            results = map(self._run, batches) if alone else imap(self._run, batches, workers=streams)
+            for outputs in results:
                 yield from outputs
 
     def _run(self, images: list[np.ndarray]) -> np.ndarray:
         torch.get_num_threads()  # This gives a new thread torch's thread count before oneDNN first asks for it.
-        padded = torch.from_numpy(np.stack(images + images[-1:] * (self.batch - len(images))))
+        padding = images[-1:] * (self.batch - len(images))
+        pixels = torch.from_numpy(np.stack(images + padding))
         with torch.inference_mode():
-            return self.backbone(self.device.holding(padded))[: len(images)].cpu().numpy()
+            outputs = self.backbone(self.device.holding(pixels))
+            return outputs[: len(images)].cpu().numpy()
+
+    def _cpu_batch(self) -> int:
+        if self.is_opaque:
+            return _OPAQUE_BATCH
+        return _INT8_BATCH if self.device.precision == "int8" else 1
+
+    def _quantise(self) -> None:
+        if self.is_opaque:
+            raise SettingError("int8 cannot use a torch module. Give another precision, or a ResNet by its name.")
+        from histoshift.networks.int8_resnet import IntegerResNet
+
+        with one_thread():
+            self.backbone = IntegerResNet(self.backbone)  # type: ignore[arg-type, assignment]
+
+    @torch.no_grad()
+    def _rewrite(self, shape: tuple[int, ...]) -> None:
+        """Fold the batch norms, convert the weights to the device's precision, and pack them for oneDNN."""
+        device = self.device
+        pack = device.kind == "cpu" and has_onednn(device.precision)
+        sample = torch.randint(256, (1, *shape), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+        trace = _Trace(self.backbone, sample)
+        rectified = self._fold(trace, sample, fuse_relu=pack)
+
+        self.backbone.network.to(device.dtype, memory_format=memory_format(device.kind))
+        self.backbone.input_dtype = device.dtype
+        if pack:
+            with one_thread():  # The best layout depends on the thread count.
+                _pack(self.backbone, trace.shapes, rectified)
 
     def _fold(self, trace: "_Trace", sample: Tensor, fuse_relu: bool) -> set[str]:
         """Fold each batch norm into the convolution before it. Return the convolutions that a ReLU then follows."""
-        pairs = trace.chains(("BatchNorm2d", "BatchNormAct2d"))
-        if not pairs:
+        norms = trace.chains(("BatchNorm2d", "BatchNormAct2d"))
+        if not norms:
             return set()
+
         folded = copy.deepcopy(self.backbone)
-        for first, second in pairs.items():
-            norm: Any = folded.get_submodule(second)
-            folded.set_submodule(first, fuse_conv_bn_eval(folded.get_submodule(first), norm))  # type: ignore[type-var]
-            folded.set_submodule(second, getattr(norm, "act", nn.Identity()))
+        for convolution_name, norm_name in norms.items():
+            convolution: Any = folded.get_submodule(convolution_name)
+            norm: Any = folded.get_submodule(norm_name)
+            folded.set_submodule(convolution_name, fuse_conv_bn_eval(convolution, norm))
+            folded.set_submodule(norm_name, getattr(norm, "act", nn.Identity()))
+
         # The trace cannot see a second, functional use of a convolution's output, so check the result.
         again = _Trace(folded, sample)
         if (again.output - trace.output).abs().max() > 1e-3 * trace.output.abs().max():
             return set()
         self.backbone = folded
+
         relus = again.chains(("ReLU",)) if fuse_relu else {}
-        relus = {first: second for first, second in relus.items() if folded.get_submodule(second).inplace}
+        relus = {maker: relu for maker, relu in relus.items() if folded.get_submodule(relu).inplace}
         for name in relus.values():
             folded.set_submodule(name, nn.Identity())
         return set(relus)
@@ -124,15 +169,15 @@ class _Trace:
         for hook in hooks:
             hook.remove()
 
-    def chains(self, second: tuple[str, ...]) -> dict[str, str]:
-        """Names of convolutions whose output goes to one layer only, of a type named in ``second``."""
+    def chains(self, kinds: tuple[str, ...]) -> dict[str, str]:
+        """Names of convolutions whose output goes to one layer only, of a type named in ``kinds``."""
         users = Counter(maker for maker, _ in self._links)
         return {
-            a: b
-            for a, b in self._links
-            if type(self._modules[a]) is nn.Conv2d
-            and type(self._modules[b]).__name__ in second
-            and users[a] == self._calls[a] == self._calls[b] == 1
+            maker: user
+            for maker, user in self._links
+            if type(self._modules[maker]) is nn.Conv2d
+            and type(self._modules[user]).__name__ in kinds
+            and users[maker] == self._calls[maker] == self._calls[user] == 1
         }
 
 

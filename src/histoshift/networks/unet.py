@@ -21,6 +21,7 @@ class UNet(PixelNetwork):
     margin = 0
 
     def __init__(self, spec: EncoderSpec, channels: int, pretrained: Encoder | None = None) -> None:
+        spec.refuse_module("A U-Net")
         try:
             encoder = timm_network(spec, pretrained, features_only=True, out_indices=(0, 1, 2, 3))
             strides = encoder.feature_info.reduction()

@@ -3,7 +3,7 @@
 import logging
 import re
 import shutil
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -11,75 +11,83 @@ from typing import Any
 from histoshift.catalog import ALEXNET, ENCODERS, METHODS
 from histoshift.errors import WeightsError
 from histoshift.io.files import atomic, cache_folder, data_hash, file_hash, read_json, write_json
+from histoshift.networks.encoder_spec import MODULE, UNKNOWN_LICENCE, Encoder, EncoderSpec
 
 log = logging.getLogger(__name__)
 
-MAX_SIZE = 2048
 #: A configuration from someone else must not be able to name a file to read.
 LOADING_ARGUMENTS = ("pretrained", "checkpoint_path", "cache_dir")
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
-
-
-@dataclass(frozen=True)
-class EncoderSpec:
-    """How to build an encoder and prepare its input.
-
-    ``digest`` is the SHA-256 of its weights file, and ``stain`` the reference that images are normalised to, if any.
-    """
-
-    name: str
-    architecture: str
-    size: int
-    mean: list[float]
-    std: list[float]
-    interpolation: str
-    digest: str
-    licence: str = "not stated"
-    arguments: dict[str, Any] = field(default_factory=dict)
-    stain: list[float] | None = None
-
-    def __post_init__(self) -> None:
-        if not 8 <= self.size <= MAX_SIZE:
-            raise ValueError(f"an input of {self.size} pixels is not between 8 and {MAX_SIZE}")
-
-    @property
-    def identity(self) -> str:
-        """A hash of all that decides the features. The same weights have the same one under any name."""
-        return data_hash(asdict(self) | {"name": "", "licence": ""})
-
-
-@dataclass(frozen=True)
-class Encoder:
-    """An encoder that is on this machine."""
-
-    spec: EncoderSpec
-    weights: Path
+#: The two files of a folder as timm publishes one.
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+_FOLDER_PREFIX = "local-dir:"
 
 
 def find_encoder(name: str) -> Encoder:
     """Resolve a short name, a timm name, a hub repository or a folder. Only weights not yet here are downloaded."""
-    name = _short(name)
+    name = _canonical(name)
     if name == ALEXNET:
         from histoshift.networks.alexnet import downloaded_alexnet
 
         return from_file(name, downloaded_alexnet())
-    folder = Path(name.removeprefix("local-dir:")).expanduser()
-    if name not in ENCODERS and (folder.exists() or name.startswith("local-dir:") or _is_path(name)):
-        if not (folder / WEIGHTS).is_file() or not (folder / CONFIG).is_file():
-            raise WeightsError(f"{folder} has no encoder weights. Give a folder with timm's {CONFIG} and {WEIGHTS}.")
-        return _described(folder.resolve().name, folder / CONFIG, folder / WEIGHTS)
-    if name in ENCODERS and (carried_folder() / name / WEIGHTS).is_file():
-        return _described(name, carried_folder() / name / CONFIG, carried_folder() / name / WEIGHTS)
-    repository = _repository(name)
-    short = next((key for key, entry in ENCODERS.items() if entry.hub_id == repository), repository)
-    return _described(short, _fetch(repository, CONFIG), _fetch(repository, WEIGHTS))
+
+    if name not in ENCODERS and _means_a_folder(name):
+        return _from_folder(_as_folder(name))
+
+    carried = carried_folder() / name
+    if name in ENCODERS and (carried / WEIGHTS).is_file():
+        return _described(name, carried / CONFIG, carried / WEIGHTS)
+
+    return _from_hub(_repository(name))
+
+
+def from_file(architecture: str, weights: Path) -> Encoder:
+    """An architecture's usual preprocessing, with the weights in a safetensors file."""
+    import timm
+
+    from histoshift.networks import alexnet  # noqa: F401  # Importing it tells timm of it.
+
+    name = _canonical(architecture)
+    timm_name = ENCODERS[name].hub_id.removeprefix("timm/") if name in ENCODERS else name
+    if not timm.is_model(timm_name):
+        raise WeightsError(f"--weights needs an architecture as --arch, and timm has no '{architecture}'.")
+
+    usual = timm.models.get_pretrained_cfg(timm_name).to_dict()  # type: ignore[union-attr]
+    config = {"architecture": timm_name.partition(".")[0], "pretrained_cfg": usual}
+    spec = replace(_spec(name, config, weights), licence=UNKNOWN_LICENCE)
+    return Encoder(spec, weights)
+
+
+def write_timm_folder(folder: Path, encoder: Encoder) -> None:
+    """Save an encoder as timm publishes one, so that the folder can be given wherever weights are asked for."""
+    spec = encoder.spec
+    spec.refuse_module("A folder of weights")
+    config: dict[str, Any] = {
+        "architecture": spec.architecture,
+        "model_args": spec.arguments,
+        "pretrained_cfg": {
+            "input_size": [3, spec.size, spec.size],
+            "license": spec.licence,
+            "mean": spec.mean,
+            "std": spec.std,
+            "interpolation": spec.interpolation,
+        },
+    }
+    if spec.stain:
+        config["stain"] = spec.stain
+
+    write_json(folder / CONFIG, config)
+    with atomic(folder / WEIGHTS) as temporary:
+        shutil.copyfile(encoder.weights, temporary)
 
 
 def public_name(name: str) -> str:
     """An encoder's name if it is a published one. Any other is the user's own word, and becomes a hash."""
-    published = "|".join([*ENCODERS, ALEXNET, r"timm/[a-z0-9_.-]+", r"custom-[0-9a-f]{8}"])
-    steps = "|".join(["finetuned", *METHODS])
-    return name if re.fullmatch(rf"({published})(\+macenko| \(({steps})\))*", name) else f"custom-{data_hash(name)[:8]}"
+    published = "|".join([*ENCODERS, ALEXNET, MODULE, r"timm/[a-z0-9_.-]+", r"custom-[0-9a-f]{8}"])
+    trainings = "|".join(["finetuned", *METHODS])
+    if re.fullmatch(rf"({published})(\+macenko| \(({trainings})\))*", name):
+        return name
+    return f"custom-{data_hash(name)[:8]}"
 
 
 def carried_folder() -> Path:
@@ -91,52 +99,60 @@ def is_here(short: str) -> bool:
     """Whether a short name's weights can be had with no network."""
     from huggingface_hub import try_to_load_from_cache
 
-    cached = (try_to_load_from_cache(ENCODERS[short].hub_id, file) for file in (CONFIG, WEIGHTS))
-    return (carried_folder() / short / WEIGHTS).is_file() or all(isinstance(path, str) for path in cached)
+    if (carried_folder() / short / WEIGHTS).is_file():
+        return True
+    cached = [try_to_load_from_cache(ENCODERS[short].hub_id, file) for file in (CONFIG, WEIGHTS)]
+    return all(isinstance(path, str) for path in cached)
 
 
-def from_file(architecture: str, weights: Path) -> Encoder:
-    """An architecture's usual preprocessing, with the weights in a safetensors file."""
-    import timm
-
-    from histoshift.networks import alexnet  # noqa: F401  # Importing it tells timm of it.
-
-    name = _short(architecture)
-    model = ENCODERS[name].hub_id.removeprefix("timm/") if name in ENCODERS else name
-    if not timm.is_model(model):
-        raise WeightsError(f"--weights needs an architecture as --arch, and timm has no '{architecture}'.")
-    usual = timm.models.get_pretrained_cfg(model).to_dict()  # type: ignore[union-attr]
-    config = {"architecture": model.partition(".")[0], "pretrained_cfg": usual}
-    return Encoder(replace(_spec(name, config, weights), licence="not stated"), weights)
+def _canonical(name: str) -> str:
+    """A short name, however it is punctuated: ``VGG-16`` is ``vgg16``. Any other name stays as it is."""
+    if Path(name).is_dir():
+        return name
+    short_names = {_unpunctuated(short): short for short in [*ENCODERS, ALEXNET]}
+    return short_names.get(_unpunctuated(name), name)
 
 
-def write_timm_folder(folder: Path, encoder: Encoder) -> None:
-    """Save an encoder as timm publishes one, so that the folder can be given wherever weights are asked for."""
-    spec = encoder.spec
-    preprocessing = {"input_size": [3, spec.size, spec.size], "license": spec.licence}
-    preprocessing |= {"mean": spec.mean, "std": spec.std, "interpolation": spec.interpolation}
-    config = {"architecture": spec.architecture, "model_args": spec.arguments, "pretrained_cfg": preprocessing}
-    write_json(folder / CONFIG, config | ({"stain": spec.stain} if spec.stain else {}))
-    with atomic(folder / WEIGHTS) as temporary:
-        shutil.copyfile(encoder.weights, temporary)
+def _unpunctuated(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower())
 
 
-def _short(name: str) -> str:
-    """A short name, however it is punctuated: ``VGG-16`` is ``vgg16``."""
-    plain = {re.sub(r"[-_ ]", "", short): short for short in [*ENCODERS, ALEXNET]}
-    return name if Path(name).is_dir() else plain.get(re.sub(r"[-_ ]", "", name.lower()), name)
+def _as_folder(name: str) -> Path:
+    return Path(name.removeprefix(_FOLDER_PREFIX)).expanduser()
 
 
-def _is_path(name: str) -> bool:
-    return Path(name).is_absolute() or name.startswith((".", "~")) or "\\" in name or name.count("/") > 1
+def _means_a_folder(name: str) -> bool:
+    """Whether it is one, or is written as no hub repository could be."""
+    return (
+        _as_folder(name).exists()
+        or Path(name).is_absolute()
+        or name.startswith((_FOLDER_PREFIX, ".", "~"))
+        or "\\" in name
+        or name.count("/") > 1
+    )
+
+
+def _from_folder(folder: Path) -> Encoder:
+    if not (folder / WEIGHTS).is_file() or not (folder / CONFIG).is_file():
+        raise WeightsError(f"{folder} has no encoder weights. Give a folder with timm's {CONFIG} and {WEIGHTS}.")
+    return _described(folder.resolve().name, folder / CONFIG, folder / WEIGHTS)
+
+
+def _from_hub(repository: str) -> Encoder:
+    short_names = (short for short, entry in ENCODERS.items() if entry.hub_id == repository)
+    name = next(short_names, repository)
+    return _described(name, _fetch(repository, CONFIG), _fetch(repository, WEIGHTS))
 
 
 def _repository(name: str) -> str:
+    """The hub repository that a short name, a timm name or a repository's own name stands for."""
     if name in ENCODERS:
         return ENCODERS[name].hub_id
+
     name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     if "/" in name:
         return name
+
     import timm
 
     known = timm.list_pretrained()
@@ -148,6 +164,7 @@ def _repository(name: str) -> str:
 
 
 def _fetch(repository: str, file: str) -> Path:
+    """A file of ``owner/name`` or ``owner/name@revision``. The hub is asked only if its cache lacks the file."""
     from huggingface_hub import try_to_load_from_cache
 
     repo, _, revision = repository.partition("@")
@@ -169,24 +186,35 @@ def _fetch(repository: str, file: str) -> Path:
 
 def _described(name: str, config_file: Path, weights: Path) -> Encoder:
     try:
-        return Encoder(_spec(name, read_json(config_file), weights), weights)
+        spec = _spec(name, read_json(config_file), weights)
     except (KeyError, TypeError, ValueError) as error:
         raise WeightsError(f"{config_file} is not a timm configuration. Use the timm edition of the model.") from error
+    return Encoder(spec, weights)
 
 
 def _spec(name: str, config: dict[str, Any], weights: Path) -> EncoderSpec:
-    architecture, preprocessing = config["architecture"], config.get("pretrained_cfg", config)
+    """Read timm's configuration. For an encoder that the catalog lists, the catalog's size and licence hold."""
+    architecture = config["architecture"]
+    preprocessing = config.get("pretrained_cfg", config)
+
     hub_id = f"timm/{architecture}.{preprocessing.get('tag')}"
     listed = next((entry for entry in ENCODERS.values() if entry.hub_id == hub_id), None)
+    if listed:
+        size = listed.size
+        licence = listed.licence
+    else:
+        size = int(preprocessing["input_size"][-1])
+        licence = preprocessing.get("license") or UNKNOWN_LICENCE
+
     return EncoderSpec(
         name=name,
         architecture=architecture,
-        size=listed.size if listed else int(preprocessing["input_size"][-1]),
+        size=size,
         mean=list(preprocessing["mean"]),
         std=list(preprocessing["std"]),
         interpolation=preprocessing.get("interpolation", "bicubic"),
         digest=file_hash(weights),
-        licence=listed.licence if listed else preprocessing.get("license") or "not stated",
+        licence=licence,
         arguments=config.get("model_args") or {},
         stain=config.get("stain"),
     )
