@@ -3,8 +3,8 @@ import pytest
 
 from benchmarks.common import surf_domains
 from histoshift.methods import ARTL, GFK, JDA, JGSA, MEDA, PGCD, TCA
+from histoshift.methods.gfk import geodesic_flow
 from histoshift.methods.kernels import unit_rows
-from histoshift.methods.subspace import geodesic_flow
 from tests.helpers import DATA, needs_data, shifted_blobs
 from tests.oracles import baselines
 

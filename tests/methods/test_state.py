@@ -68,6 +68,8 @@ def test_a_network_head_stores_the_layers_that_it_has():
         assert set(NetworkHead.from_state(plain, arrays).get_state()[1]) == set(arrays)
     with pytest.raises(KeyError, match="head_"):
         NetworkHead.from_state(plain, {})
+    with pytest.raises(KeyError, match="feature_out_"):
+        NetworkHead.from_state(plain, dict.fromkeys(["head_", "feature_in_"], np.ones((2, 3))))
 
 
 def test_renaming_or_adding_an_attribute_changes_nothing_that_is_stored():

@@ -7,23 +7,50 @@ from scipy import sparse
 from sklearn.svm import LinearSVC
 
 from histoshift.methods.base import Schema
+from histoshift.methods.gfk import geodesic_flow
 from histoshift.methods.kernels import neighbour_graph
 from histoshift.methods.mmd import joint_factor
-from histoshift.methods.subspace import geodesic_flow
 from histoshift.methods.udalsp import UDALSP
+
+#: MEDA's authors take a balance up to this as 0.
+_LEAST_BALANCE = 0.001
 
 
 class ARTL(UDALSP):
     """Adaptation regularisation (Long et al. 2014), in its iterated form with a Gaussian kernel.
 
-    The parameters and the cost are those of :class:`UDALSP`.
+    Time and memory are those of :class:`UDALSP`.
+
+    Parameters
+    ----------
+    lam : float
+        The weight of the ridge penalty.
+    alpha : float
+        The weight of the alignment of the two sites' means.
+    beta : float
+        The weight of smoothness over the graph.
+    p : int
+        Neighbours of each row, from either site.
+    gamma : float
+        The kernel is ``exp(-gamma * squared distance)``.
+    max_iter : int
+        The most rounds.
+    early_stop : bool
+        Stop as soon as the pseudo-labels repeat.
+
+    Examples
+    --------
+    >>> X, y = [[4, 1], [5, 1], [1, 4], [1, 5]], ["benign", "benign", "malignant", "malignant"]
+    >>> model = ARTL(p=2).fit(X, y, X_target=[[5, 2], [6, 2], [2, 4], [2, 5]])
+    >>> model.predict([[6, 1.5], [2, 6]]).tolist()
+    ['benign', 'malignant']
     """
 
-    def _graph(self, cosines: np.ndarray, split: int) -> sparse.csr_array:
+    def _graph(self, cosines: np.ndarray, source_count: int) -> sparse.csr_array:
         return neighbour_graph(cosines, self.p, self_loops=True)
 
-    def _alignment(self, labels: np.ndarray, pseudo: np.ndarray) -> np.ndarray:
-        return joint_factor(labels, pseudo)
+    def _alignment(self, labels: np.ndarray, pseudo_labels: np.ndarray) -> np.ndarray:
+        return joint_factor(labels, pseudo_labels)
 
 
 class MEDA(ARTL):
@@ -31,6 +58,32 @@ class MEDA(ARTL):
 
     It is :class:`ARTL` on geodesic flow features of width ``2 q``, weighing the class means against the overall means
     by how easily each tells the sites apart.
+
+    Parameters
+    ----------
+    lam : float
+        The weight of the ridge penalty.
+    alpha : float
+        The weight of the alignment of the two sites' means.
+    beta : float
+        The weight of smoothness over the graph.
+    p : int
+        Neighbours of each row, from either site.
+    gamma : float
+        The kernel is ``exp(-gamma * squared distance)``.
+    max_iter : int
+        The most rounds.
+    early_stop : bool
+        Stop as soon as the pseudo-labels repeat.
+    q : int
+        The width of each site's subspace, as in :class:`GFK`.
+
+    Examples
+    --------
+    >>> X, y = [[4, 1], [5, 1], [1, 4], [1, 5]], ["benign", "benign", "malignant", "malignant"]
+    >>> model = MEDA(p=2).fit(X, y, X_target=[[5, 2], [6, 2], [2, 4], [2, 5]])
+    >>> model.predict([[6, 1.5], [2, 6]]).tolist()
+    ['benign', 'malignant']
     """
 
     stored: ClassVar[Schema] = {**ARTL.stored, "projection_": "projection_"}
@@ -52,25 +105,45 @@ class MEDA(ARTL):
     def _fit(self, source: np.ndarray, codes: np.ndarray, target: np.ndarray) -> None:
         self._require_positive("q")
         self.projection_ = geodesic_flow(source, target, self.q)
-        self._sites = source @ self.projection_, target @ self.projection_
-        super()._fit(self._sites[0], codes, self._sites[1])
+        source = source @ self.projection_
+        target = target @ self.projection_
+
+        # Each round's alignment needs the rows, which a fitted model should not keep twice.
+        self._sites = source, target
+        super()._fit(source, codes, target)
         del self._sites
 
-    def _alignment(self, labels: np.ndarray, pseudo: np.ndarray) -> np.ndarray:
+    def _alignment(self, labels: np.ndarray, pseudo_labels: np.ndarray) -> np.ndarray:
         source, target = self._sites
-        by_class = np.mean(
-            [a_distance(source[ours > 0], target[theirs > 0]) for ours, theirs in zip(labels.T, pseudo.T, strict=True)]
-        )
-        balance = by_class / max(by_class + a_distance(source, target), 1e-12)
-        return joint_factor(labels, pseudo, min(balance, 1) if balance > 0.001 else 0)
+        balance = adaptive_balance(source, target, labels, pseudo_labels)
+        return joint_factor(labels, pseudo_labels, balance)
 
     def _scores(self, rows: np.ndarray) -> np.ndarray:
         return super()._scores(rows @ self.projection_)
+
+
+def adaptive_balance(source: np.ndarray, target: np.ndarray, labels: np.ndarray, pseudo_labels: np.ndarray) -> float:
+    """MEDA's mu, from 0 to 1: how much of the gap between the sites lies within the classes.
+
+    ``labels`` and ``pseudo_labels`` are the two sites' ``(rows, classes)`` memberships.
+    """
+    class_distances = [
+        a_distance(source[in_source > 0], target[in_target > 0])
+        for in_source, in_target in zip(labels.T, pseudo_labels.T, strict=True)
+    ]
+    within_classes = float(np.mean(class_distances))
+    overall = a_distance(source, target)
+
+    balance = within_classes / max(within_classes + overall, 1e-12)
+    return min(balance, 1) if balance > _LEAST_BALANCE else 0
 
 
 def a_distance(source: np.ndarray, target: np.ndarray) -> float:
     """``2 (1 - 2 err)``, from the training error of a linear SVM that tells two sets of rows apart."""
     if not len(target):
         return 0.0
-    rows, site = np.vstack([source, target]), np.arange(len(source) + len(target)) < len(source)
-    return 2 * (2 * LinearSVC(dual=False).fit(rows, site).score(rows, site) - 1)
+
+    rows = np.vstack([source, target])
+    is_source = np.arange(len(rows)) < len(source)
+    accuracy = LinearSVC(dual=False).fit(rows, is_source).score(rows, is_source)
+    return 2 * (2 * accuracy - 1)

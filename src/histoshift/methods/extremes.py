@@ -8,8 +8,11 @@ from histoshift.errors import SettingError, some
 LARGEST_SCORED = float(np.finfo(np.float32).max)
 #: Fits sum squares in float32.
 LARGEST_FITTED = 1e12
+#: A source in which no feature varies by this much is constant.
 _SMALLEST_RANGE = 1e-12
+#: A source row is refused if its values are this many times the usual size.
 _WILD_SOURCE_FACTOR = 1000
+#: A target row is kept out of the fit if it lies this many times the usual distance from the source.
 _WILD_TARGET_FACTOR = 10
 _BLOCK = 4096
 
@@ -27,7 +30,7 @@ def refuse_beyond(rows: np.ndarray, largest: float, name: str) -> None:
 
 
 def refuse_rows(wrong: np.ndarray, name: str, fault: str) -> None:
-    """Raise if any row is marked ``wrong``, naming the first few."""
+    """Raise if any row is marked ``wrong``, naming the first few. The message says that ``name`` has the ``fault``."""
     if wrong.any():
         rows = some(np.flatnonzero(wrong))
         raise SettingError(f"The features of {name} have {fault}, in row {rows} (from 0). Mend or remove those rows.")

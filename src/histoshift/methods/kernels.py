@@ -7,6 +7,7 @@ from scipy import sparse
 
 from histoshift.executor import imap
 
+#: So many entries of a matrix fit the processor's cache.
 _BLOCK = 500_000
 
 
@@ -18,18 +19,21 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
 
 def squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Between each row of ``left`` and each row of ``right``."""
-    return np.maximum((left**2).sum(axis=1)[:, None] - 2 * left @ right.T + (right**2).sum(axis=1), 0)
+    left_squares = (left**2).sum(axis=1)
+    right_squares = (right**2).sum(axis=1)
+    return np.maximum(left_squares[:, None] - 2 * left @ right.T + right_squares, 0)
 
 
 def gaussian_from_products(products: np.ndarray, left: np.ndarray, right: np.ndarray, gamma: float) -> np.ndarray:
     """Turn ``left @ right.T`` into ``exp(-gamma * squared distance)``, in place."""
-    down, across = (gamma * np.einsum("ij,ij->i", rows, rows) for rows in (left, right))
+    left_terms = gamma * np.einsum("ij,ij->i", left, left)
+    right_terms = gamma * np.einsum("ij,ij->i", right, right)
 
     def convert(rows: slice) -> None:
         block = products[rows]
         block *= 2 * gamma
-        block -= down[rows, None]
-        block -= across
+        block -= left_terms[rows, None]
+        block -= right_terms
         np.exp(block, out=block)
 
     by_blocks(convert, products.shape)
@@ -38,12 +42,16 @@ def gaussian_from_products(products: np.ndarray, left: np.ndarray, right: np.nda
 
 def by_blocks(work: Callable[[slice], None], shape: tuple[int, ...]) -> None:
     """Call ``work`` on slices of a matrix's rows, each small enough for the processor's cache, on every core."""
-    step = max(1, _BLOCK // max(1, shape[1]))
-    list(imap(work, [slice(start, start + step) for start in range(0, shape[0], step)]))
+    height = max(1, _BLOCK // max(1, shape[1]))
+    blocks = [slice(start, start + height) for start in range(0, shape[0], height)]
+    list(imap(work, blocks))
 
 
 def largest(similarity: np.ndarray, count: int, *, skip_diagonal: bool = False) -> np.ndarray:
-    """The columns of each row's ``count`` largest entries, in no order."""
+    """The columns of each row's ``count`` largest entries, in no order.
+
+    With ``skip_diagonal``, a row is never found as its own neighbour.
+    """
     found = np.empty((len(similarity), count), dtype=np.intp)
 
     def search(rows: slice) -> None:
@@ -63,8 +71,10 @@ def neighbour_graph(cosines: np.ndarray, count: int, *, self_loops: bool = False
     These are equations 7 and 8 of UDALSP. With ``self_loops``, as in ARTL, each row is also its own neighbour.
     """
     size = len(cosines)
-    columns = largest(cosines, min(count, size - 1) + self_loops, skip_diagonal=not self_loops)
+    links_a_row = min(count, size - 1) + self_loops
+    columns = largest(cosines, links_a_row, skip_diagonal=not self_loops)
     weights = np.take_along_axis(cosines, columns, axis=1).clip(min=0)
+
     directed = graph_of(columns, weights, size)
     return directed.maximum(directed.T)
 
@@ -79,5 +89,7 @@ def normalised_laplacian(graph: sparse.csr_array) -> sparse.csr_array:
     """``I - S^(-1/2) M S^(-1/2)``, equation 9 of UDALSP. An isolated node's row is zero."""
     degree = graph.sum(axis=1)
     linked = degree > 0
+
     scale = sparse.diags_array(linked / np.sqrt(np.where(linked, degree, 1)))
-    return sparse.csr_array(sparse.diags_array(linked.astype(graph.dtype)) - scale @ graph @ scale)
+    identity = sparse.diags_array(linked.astype(graph.dtype))
+    return sparse.csr_array(identity - scale @ graph @ scale)

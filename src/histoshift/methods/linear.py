@@ -16,6 +16,20 @@ class Unadapted(Adapter):
     ----------
     C : float
         The inverse strength of the L2 penalty.
+
+    Attributes
+    ----------
+    coef_ : (classes, width)
+        The coefficients, for features as they are given.
+    intercept_ : (classes,)
+        The intercepts.
+
+    Examples
+    --------
+    >>> X, y = [[4, 1], [5, 1], [1, 4], [1, 5]], ["benign", "benign", "malignant", "malignant"]
+    >>> model = Unadapted().fit(X, y, X_target=[[5, 2], [6, 2], [2, 4], [2, 5]])
+    >>> model.predict([[6, 1.5], [2, 6]]).tolist()
+    ['benign', 'malignant']
     """
 
     supports = frozenset({Ability.SAMPLED_TARGET, Ability.NO_EMBEDDINGS})
@@ -27,6 +41,8 @@ class Unadapted(Adapter):
     def _fit(self, source: np.ndarray, codes: np.ndarray, target: np.ndarray) -> None:
         scaler = StandardScaler().fit(source)
         coef, intercept = logistic_regression(scaler.transform(source), codes, self.C)
+
+        # Fold the scaling into the model, so that it takes features as they are.
         self.coef_ = coef / scaler.scale_
         self.intercept_ = intercept - self.coef_ @ scaler.mean_
 
@@ -37,9 +53,15 @@ class Unadapted(Adapter):
 def logistic_regression(
     rows: np.ndarray, codes: np.ndarray, C: float, weights: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The coefficients, ``(classes, width)``, and intercepts of a softmax model, also for two classes."""
+    """The coefficients, ``(classes, width)``, and intercepts of a softmax model, also for two classes.
+
+    ``C`` is the inverse strength of the L2 penalty, and ``weights`` has one entry a row.
+    """
     model = LogisticRegression(C=C, max_iter=1000).fit(rows, codes, sample_weight=weights)
-    coef, intercept = model.coef_.astype(np.float64), model.intercept_.astype(np.float64)
+    coef = model.coef_.astype(np.float64)
+    intercept = model.intercept_.astype(np.float64)
+
+    # For two classes scikit-learn gives only the difference of their scores.
     if len(coef) == 1:
         return np.vstack([-coef, coef]) / 2, np.hstack([-intercept, intercept]) / 2
     return coef, intercept

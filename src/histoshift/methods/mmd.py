@@ -9,13 +9,14 @@ def mean_differences(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     ``source`` and ``target`` are ``(rows, classes)`` memberships. Column ``c`` times its transpose is ``L_c`` in
     equation 5 of UDALSP. The target's half is zero for a class that the target lacks.
     """
+    return np.vstack([_averaging_columns(source), -_averaging_columns(target)])
 
-    def means(membership: np.ndarray) -> np.ndarray:
-        groups = np.column_stack([np.ones(len(membership)), membership])
-        sizes = groups.sum(axis=0)
-        return groups / np.where(sizes > 0, sizes, 1)
 
-    return np.vstack([means(source), -means(target)])
+def _averaging_columns(membership: np.ndarray) -> np.ndarray:
+    """One column of weights that averages all of a site's rows, then one for each class's rows."""
+    groups = np.column_stack([np.ones(len(membership)), membership])
+    sizes = groups.sum(axis=0)
+    return groups / np.where(sizes > 0, sizes, 1)
 
 
 def unit_frobenius(factor: np.ndarray) -> np.ndarray:
@@ -26,8 +27,12 @@ def unit_frobenius(factor: np.ndarray) -> np.ndarray:
 def joint_factor(source: np.ndarray, target: np.ndarray, balance: float = 0.5) -> np.ndarray:
     """The factor of the baselines' ``M = (1 - balance) C e0 e0' + balance sum(ec ec')``, at Frobenius norm 1.
 
-    A ``target`` with no columns has no pseudo-labels yet, and gives the overall means' term alone.
+    ``source`` and ``target`` are ``(rows, classes)`` memberships. A ``target`` with no columns has no pseudo-labels
+    yet, and gives the overall means' term alone.
     """
-    classes = target.shape[1]
-    weights = np.r_[(1 - balance) * source.shape[1], np.full(classes, balance)]
-    return unit_frobenius(mean_differences(source[:, :classes], target) * np.sqrt(weights))
+    class_terms = target.shape[1]
+    overall_weight = (1 - balance) * source.shape[1]
+    weights = np.r_[overall_weight, np.full(class_terms, balance)]
+
+    differences = mean_differences(source[:, :class_terms], target)
+    return unit_frobenius(differences * np.sqrt(weights))

@@ -10,17 +10,16 @@ from histoshift.errors import SettingError
 
 
 def refuse_untransformed(**arguments: Any) -> None:
-    """``arguments`` are those of a ``fit`` that hold rows, which must have been through the same steps as ``X``.
+    """``arguments`` are those of a ``fit`` that hold rows, which must have been through the same transformers as ``X``.
 
     The rows cannot show this, since a shifted site looks like an untransformed one. So the Pipeline is asked.
     """
     given = {name: rows for name, rows in arguments.items() if rows is not None}
     for pipeline, parameters in _calling_pipelines():
-        if all(step in (None, "passthrough") for _, step in pipeline.steps[:-1]):
+        if not _has_transformers(pipeline):
             continue
 
-        listed = pipeline.transform_input or []
-        untouched = {key.rpartition("__")[2]: rows for key, rows in parameters.items() if key not in listed}
+        untouched = _untransformed_arguments(pipeline, parameters)
         for name, rows in given.items():
             if name in untouched or any(rows is other for other in untouched.values()):
                 names = ", ".join(f'"{one}"' for one in given)
@@ -31,8 +30,19 @@ def refuse_untransformed(**arguments: Any) -> None:
                 )
 
 
+def _has_transformers(pipeline: Pipeline) -> bool:
+    transformers = [transformer for _, transformer in pipeline.steps[:-1]]
+    return any(transformer not in (None, "passthrough") for transformer in transformers)
+
+
+def _untransformed_arguments(pipeline: Pipeline, parameters: dict[str, Any]) -> dict[str, Any]:
+    """The ``parameters`` of the Pipeline's ``fit`` that it hands on as they are, less any ``estimator__`` prefix."""
+    transformed = pipeline.transform_input or []
+    return {key.rpartition("__")[2]: rows for key, rows in parameters.items() if key not in transformed}
+
+
 def _calling_pipelines() -> Iterator[tuple[Pipeline, dict[str, Any]]]:
-    """Each Pipeline whose ``fit`` led here, with its keyword arguments. Only the call stack tells a step of them."""
+    """Each Pipeline whose ``fit`` led here, with its keyword arguments. Only the call stack can tell them."""
     frame = inspect.currentframe()
     while frame is not None:
         if frame.f_code.co_name == "fit":
