@@ -12,14 +12,21 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-_SIDE, _RINGS, _WAVES = 112, 21, 12
-_CIRCLES, _SPOKES = 64, 128
+#: An image's central square is shrunk to this side, and sampled where the circles and the spokes cross.
+_SIDE = 112
+_CIRCLES = 64
+_SPOKES = 128
+_RINGS = 21
+_WAVES = 12
 #: A strength is kept in half a byte, as a level from -7 to 7. Level 0 is the usual strength, or a blank ring.
 _TOP_LEVEL = 7
 _BLANK_STRENGTH = 1.0
 SIGNATURE_BYTES = _RINGS * _WAVES // 2
 
-_CANDIDATES, _PAIRS_AT_ONCE = 32, 1024
+#: Each image is compared with this many, the nearest to it in colour.
+_CANDIDATES = 32
+_PAIRS_AT_ONCE = 1024
+#: The weight of the outer ring's levels beside the colours, when candidates are chosen.
 _TIE_BREAK = 0.1
 #: A zoom of 1.45 moves the strengths by three and a half rings.
 _MOST_HALF_RINGS = 7
@@ -27,28 +34,58 @@ _MOST_HALF_RINGS = 7
 _STANDARD_ERRORS = 5.5
 #: Tissue has about 85 independent levels. Bare edges and specks have fewer, and look alike wherever they come from.
 _LEAST_INDEPENDENT = 50
-#: What rounding may change in an exact turn: a share of the levels' total, and any one colour.
-_SAME_LEVELS, _SAME_COLOUR = 0.015, 2
+#: The share of the levels' total that rounding may change in an exact turn.
+_SAME_LEVELS = 0.015
+#: How far rounding may move any one colour in an exact turn.
+_SAME_COLOUR = 2
 
-_radius = np.geomspace(6, _SIDE / 2 - 2, _CIRCLES)[:, None]
-_angle = np.arange(_SPOKES) * 2 * np.pi / _SPOKES
-_POLAR = [((_SIDE - 1) / 2 + _radius * turn(_angle)).astype(np.float32) for turn in (np.cos, np.sin)]
 
-# A ring is a weighted mean of the circles near it. Rings overlap, so that a zoom changes them smoothly.
-_middles, _spacing = np.linspace(1, _CIRCLES - 2, _RINGS, retstep=True)
-_weights = np.exp(-2 * ((np.arange(_CIRCLES) - _middles[:, None]) / _spacing) ** 2)
-_RING_WEIGHTS = (_weights / _weights.sum(axis=1, keepdims=True)).astype(np.float32)
+def _polar_grid() -> tuple[np.ndarray, np.ndarray]:
+    """The x and the y, each ``(circles, spokes)``, of the places where the square is sampled."""
+    centre = (_SIDE - 1) / 2
+    radii = np.geomspace(6, _SIDE / 2 - 2, _CIRCLES)[:, None]
+    angles = np.arange(_SPOKES) * 2 * np.pi / _SPOKES
+
+    x = centre + radii * np.cos(angles)
+    y = centre + radii * np.sin(angles)
+    return x.astype(np.float32), y.astype(np.float32)
+
+
+def _ring_weights() -> np.ndarray:
+    """``(rings, circles)``: a ring is a mean of the circles near it. Rings overlap, so a zoom changes them smoothly."""
+    middles, spacing = np.linspace(1, _CIRCLES - 2, _RINGS, retstep=True)
+    distances = (np.arange(_CIRCLES) - middles[:, None]) / spacing
+    weights = np.exp(-2 * distances**2)
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+_POLAR_X, _POLAR_Y = _polar_grid()
+_RING_WEIGHTS = _ring_weights()
 
 
 def fingerprint(image: np.ndarray) -> dict[str, np.ndarray]:
     """The ``signature`` of an RGB image's central square, and its ``colours``: five quantiles of each channel."""
-    side = min(image.shape[:2])
-    top, left = ((length - side) // 2 for length in image.shape[:2])
-    square = cv2.resize(image[top : top + side, left : left + side], (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    square = _central_square(image)
+    levels = _levels(_strengths(square))
+    return {"signature": _packed(levels), "colours": _colour_quantiles(square)}
 
-    ordered = np.sort(square[20:-20, 20:-20].reshape(-1, 3).T, axis=1, kind="stable")
-    colours = ordered[:, len(ordered[0]) // 10 :: len(ordered[0]) // 5].ravel()
-    return {"signature": _packed(_levels(_strengths(square))), "colours": colours}
+
+def _central_square(image: np.ndarray) -> np.ndarray:
+    height, width = image.shape[:2]
+    side = min(height, width)
+    top = (height - side) // 2
+    left = (width - side) // 2
+
+    square = image[top : top + side, left : left + side]
+    return cv2.resize(square, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+
+
+def _colour_quantiles(square: np.ndarray) -> np.ndarray:
+    """The 10th, 30th, 50th, 70th and 90th percentiles of each channel, in the middle, which a turn or zoom keeps."""
+    channels = square[20:-20, 20:-20].reshape(-1, 3).T
+    ordered = np.sort(channels, axis=1, kind="stable")
+    count = ordered.shape[1]
+    return ordered[:, count // 10 :: count // 5].ravel()
 
 
 def _strengths(square: np.ndarray) -> np.ndarray:
@@ -57,25 +94,29 @@ def _strengths(square: np.ndarray) -> np.ndarray:
     texture = cv2.GaussianBlur(grey, (0, 0), 1) - cv2.GaussianBlur(grey, (0, 0), 5)
     texture /= np.sqrt(cv2.GaussianBlur(texture**2, (0, 0), 3)) + 1
 
-    circles = cv2.remap(texture, _POLAR[0], _POLAR[1], cv2.INTER_LINEAR)
-    return np.abs(fft.rfft(_RING_WEIGHTS @ circles)[:, 1 : _WAVES + 1])
+    circles = cv2.remap(texture, _POLAR_X, _POLAR_Y, cv2.INTER_LINEAR)
+    spectrum = fft.rfft(_RING_WEIGHTS @ circles)
+    return np.abs(spectrum[:, 1 : _WAVES + 1])
 
 
 def _levels(strengths: np.ndarray) -> np.ndarray:
     """Each strength against those near it in its ring. What is left is this field's own, not its kind of tissue's."""
-    of_ring = strengths.mean(axis=1, keepdims=True)
-    textured = of_ring > _BLANK_STRENGTH
-    relative = np.divide(strengths, of_ring, out=np.ones_like(strengths), where=textured)
+    ring_means = strengths.mean(axis=1, keepdims=True)
+    textured = ring_means > _BLANK_STRENGTH
+
+    relative = np.divide(strengths, ring_means, out=np.ones_like(strengths), where=textured)
     relative /= gaussian_filter1d(relative, _WAVES / 4, axis=1) + 1e-6
     return np.round(_TOP_LEVEL * (relative - 1)).clip(max=_TOP_LEVEL) * textured
 
 
 def _packed(levels: np.ndarray) -> np.ndarray:
+    """Two levels a byte."""
     high, low = (levels + _TOP_LEVEL).astype(np.uint8).reshape(-1, 2).T
     return high << 4 | low
 
 
 def _unpacked(signatures: np.ndarray) -> np.ndarray:
+    """``(images, rings, waves)`` levels."""
     halves = np.stack([signatures >> 4, signatures & 15], axis=-1)
     return halves.reshape(-1, _RINGS, _WAVES).astype(np.float32) - _TOP_LEVEL
 
@@ -99,43 +140,60 @@ def matching_pairs(signatures: np.ndarray, colours: np.ndarray) -> np.ndarray:
     candidates = order[_neighbours(places[order])]
 
     blocks = np.split(candidates, range(_PAIRS_AT_ONCE, len(candidates), _PAIRS_AT_ONCE))
-    return np.vstack([pairs[_are_copies(levels[pairs], independent[pairs], colours[pairs])] for pairs in blocks])
+    matches = []
+    for pairs in blocks:
+        are_copies = _are_copies(levels[pairs], independent[pairs], colours[pairs])
+        matches.append(pairs[are_copies])
+    return np.vstack(matches)
 
 
 def _neighbours(places: np.ndarray) -> np.ndarray:
     """``(pairs, 2)`` indices of each row with those nearest to it, each pair once."""
     count = len(places)
-    near = KDTree(places).query(places, k=min(_CANDIDATES + 1, count))[1]
+    _, near = KDTree(places).query(places, k=min(_CANDIDATES + 1, count))
     rows = np.arange(count)[:, None]
-    codes = np.unique((np.minimum(rows, near) * count + np.maximum(rows, near))[rows != near])
-    return np.column_stack(np.divmod(codes, count))
+
+    # One number a pair, which is the same either way round.
+    pair_codes = np.minimum(rows, near) * count + np.maximum(rows, near)
+    distinct = np.unique(pair_codes[rows != near])
+    return np.column_stack(np.divmod(distinct, count))
 
 
 def _independent_levels(levels: np.ndarray) -> np.ndarray:
     """How many independent numbers each image's levels are worth: fewer where they are smooth, regular or blank."""
     power = np.abs(fft.fft2(levels)) ** 2
     spread = power.sum(axis=(1, 2)) ** 2 / ((power**2).sum(axis=(1, 2)) + 1e-6)
-    return spread * levels.any(axis=2).mean(axis=1)
+    textured_share = levels.any(axis=2).mean(axis=1)
+    return spread * textured_share
 
 
 def _are_copies(levels: np.ndarray, independent: np.ndarray, colours: np.ndarray) -> np.ndarray:
     """Every argument starts with the axes ``(pairs, 2)``. Plain images count as copies only if they are identical."""
-    first, second = levels[:, 0], levels[:, 1]
+    first = levels[:, 0]
+    second = levels[:, 1]
+
     correlation = np.maximum(_best_over_zooms(first, second), _best_over_zooms(second, first))
     standard_errors = correlation * independent.prod(axis=1) ** 0.25
     alike = (standard_errors > _STANDARD_ERRORS) & (independent.min(axis=1) > _LEAST_INDEPENDENT)
 
     same_colour = np.ptp(colours, axis=1).max(axis=1) <= _SAME_COLOUR
     change = np.abs(first - second).sum(axis=(1, 2))
-    same_levels = change <= _SAME_LEVELS * np.abs(levels).mean(axis=1).sum(axis=(1, 2))
+    total = np.abs(levels).mean(axis=1).sum(axis=(1, 2))
+    same_levels = change <= _SAME_LEVELS * total
+
     return alike | (same_colour & same_levels)
 
 
 def _best_over_zooms(zoomed: np.ndarray, original: np.ndarray) -> np.ndarray:
     """The highest correlation of each pair, as the first is shrunk by half a ring at a time."""
-    on_and_between_rings = (zoomed, zoomed[:, 1:] + zoomed[:, :-1])
-    shrunk = (on_and_between_rings[halves % 2][:, halves // 2 :] for halves in range(_MOST_HALF_RINGS + 1))
-    return np.max([_correlation(rings, original[:, : rings.shape[1]]) for rings in shrunk], axis=0)
+    between_rings = zoomed[:, 1:] + zoomed[:, :-1]
+
+    correlations = []
+    for half_rings in range(_MOST_HALF_RINGS + 1):
+        whole_rings, and_a_half = divmod(half_rings, 2)
+        shrunk = (between_rings if and_a_half else zoomed)[:, whole_rings:]
+        correlations.append(_correlation(shrunk, original[:, : shrunk.shape[1]]))
+    return np.max(correlations, axis=0)
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -150,4 +208,5 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def components(count: int, pairs: np.ndarray) -> np.ndarray:
     """A group number for each of ``count`` items, shared by items that a chain of pairs joins."""
     links = sparse.coo_array((np.ones(len(pairs)), (pairs[:, 0], pairs[:, 1])), shape=(count, count))
-    return connected_components(links, directed=False)[1]
+    _, groups = connected_components(links, directed=False)
+    return groups

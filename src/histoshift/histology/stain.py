@@ -7,17 +7,22 @@ from typing import Self
 import cv2
 import numpy as np
 
+#: The value of bare glass.
 _LIGHT = 240
 _DENSITY = -np.log(np.arange(1, 257, dtype=np.float32) / _LIGHT)
+#: A pixel with a lower optical density in any channel is taken as unstained.
 _TRANSPARENT = 0.15
-_SAMPLES = 4096
-_LEAST_STAINED = 40
-# Under this much spread across its main colour, in optical density, a field shows one stain or none.
+_SAMPLED_PIXELS = 4096
+_LEAST_STAINED_PIXELS = 40
+#: Under this much spread across its main colour, in optical density, a field shows one stain or none.
 _LEAST_SPREAD = 0.012
+#: Two stains that are closer than this are one.
 _LEAST_ANGLE = np.radians(4)
+#: A stain that would have to be made this many times stronger is taken as absent.
 _MOST_GAIN = 10
-_BLOCKS = 20
-_STRIP = 1 << 16
+_BLOCKS_A_SIDE = 20
+#: An image is repainted in strips of about this many pixels, which fit the processor's cache.
+_STRIP_PIXELS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,12 @@ class Stains:
     strengths: np.ndarray
 
     def to_list(self) -> list[float]:
+        """The eight numbers that a saved model holds."""
         return [*self.vectors.ravel().tolist(), *self.strengths.tolist()]
 
     @classmethod
     def from_list(cls, numbers: list[float]) -> Self:
+        """The inverse of ``to_list``."""
         return cls(np.reshape(numbers[:6], (3, 2)), np.array(numbers[6:]))
 
 
@@ -47,22 +54,21 @@ def optical_density(pixels: np.ndarray) -> np.ndarray:
 def estimate_stains(image: np.ndarray) -> Stains | None:
     """An image's own two stains, from a sample of its pixels. ``None`` if it is blank, grey or has only one."""
     pixels = image.reshape(-1, 3)
-    density = optical_density(pixels.take(_sample(len(pixels)), axis=0).T.copy())
+    sampled = pixels.take(_sample(len(pixels)), axis=0)
+    density = optical_density(sampled.T.copy())
+
     stained = density.compress(density.min(axis=0) >= _TRANSPARENT, axis=1)
-    if stained.shape[1] < _LEAST_STAINED:
+    if stained.shape[1] < _LEAST_STAINED_PIXELS:
         return None
-    centred = stained - stained.mean(axis=1, keepdims=True)
-    _, axes = np.linalg.eigh(centred @ centred.T / stained.shape[1])
-    plane = axes[:, :0:-1] * np.sign(axes[:, 2].sum())
-    along, across = plane.T @ stained
-    low, high = _percentiles(np.arctan2(across, along), (0.01, 0.99))
-    if high - low < _LEAST_ANGLE or _second_stain(image) < _LEAST_SPREAD:
+
+    vectors = _stain_vectors(stained)
+    if vectors is None or _second_stain(image) < _LEAST_SPREAD:
         return None
-    vectors = plane @ np.array([np.cos([low, high]), np.sin([low, high])], np.float32)
-    if vectors[0, 0] < vectors[0, 1]:  # Haematoxylin absorbs more red.
-        vectors = vectors[:, ::-1]
-    strengths = _percentiles(_unmixing(vectors) @ density, (0.99,))[:, 0]
-    return Stains(vectors, strengths) if (strengths * _MOST_GAIN > STANDARD.strengths).all() else None
+
+    amounts = _unmixing(vectors) @ density
+    strengths = _percentiles(amounts, (0.99,))[:, 0]
+    both_present = (strengths * _MOST_GAIN > STANDARD.strengths).all()
+    return Stains(vectors, strengths) if both_present else None
 
 
 def macenko(image: np.ndarray, reference: Stains = STANDARD) -> np.ndarray:
@@ -70,24 +76,50 @@ def macenko(image: np.ndarray, reference: Stains = STANDARD) -> np.ndarray:
     own = estimate_stains(image)
     if own is None:
         return image
-    # Unmixing, scaling and mixing again are one matrix on optical density.
-    matrix = -(reference.vectors * (reference.strengths / own.strengths)) @ _unmixing(own.vectors)
-    result, step = np.empty(image.shape, np.uint8), max(1, _STRIP // image.shape[1])
-    for top in range(0, len(image), step):
-        light = optical_density(image[top : top + step])
-        cv2.transform(light, matrix, light)
-        cv2.exp(cv2.min(light, (1.0,) * 4, light), light)
-        cv2.convertScaleAbs(light, result[top : top + step], _LIGHT)
+
+    # Unmixing, scaling and mixing again are one matrix, from optical density to the logarithm of light.
+    gains = reference.strengths / own.strengths
+    matrix = -(reference.vectors * gains) @ _unmixing(own.vectors)
+
+    result = np.empty(image.shape, np.uint8)
+    strip_height = max(1, _STRIP_PIXELS // image.shape[1])
+    for top in range(0, len(image), strip_height):
+        rows = slice(top, top + strip_height)
+        strip = optical_density(image[rows])
+        cv2.transform(strip, matrix, dst=strip)
+        cv2.min(strip, (1.0,) * 4, dst=strip)  # Already past white, and any more could overflow.
+        cv2.exp(strip, dst=strip)
+        cv2.convertScaleAbs(strip, dst=result[rows], alpha=_LIGHT)
     return result
+
+
+def _stain_vectors(stained: np.ndarray) -> np.ndarray | None:
+    """The two extreme directions of ``(3, pixels)`` optical densities, haematoxylin first, unless they are alike."""
+    centred = stained - stained.mean(axis=1, keepdims=True)
+    _, axes = np.linalg.eigh(centred @ centred.T / stained.shape[1])
+
+    # The two axes of most variance, with the main one pointing towards more stain.
+    plane = axes[:, :0:-1] * np.sign(axes[:, 2].sum())
+    along, across = plane.T @ stained
+    low, high = _percentiles(np.arctan2(across, along), (0.01, 0.99))
+    if high - low < _LEAST_ANGLE:
+        return None
+
+    vectors = plane @ np.array([np.cos([low, high]), np.sin([low, high])], np.float32)
+    if vectors[0, 0] < vectors[0, 1]:  # Haematoxylin absorbs more red.
+        return vectors[:, ::-1]
+    return vectors
 
 
 def _second_stain(image: np.ndarray) -> float:
     """The spread across the main colour, over means of 36 pixels so that noise and JPEG's chroma do not count."""
-    side = 6 * _BLOCKS
+    side = 6 * _BLOCKS_A_SIDE
     density = optical_density(cv2.resize(image, (side, side), interpolation=cv2.INTER_NEAREST))
-    blocks = cv2.resize(density, (_BLOCKS, _BLOCKS), interpolation=cv2.INTER_AREA).reshape(-1, 3)
+    blocks = cv2.resize(density, (_BLOCKS_A_SIDE, _BLOCKS_A_SIDE), interpolation=cv2.INTER_AREA).reshape(-1, 3)
+
     centred = blocks - blocks.mean(axis=0)
-    return float(np.sqrt(abs(np.linalg.eigvalsh(centred.T @ centred / len(blocks))[1])))
+    variances = np.linalg.eigvalsh(centred.T @ centred / len(blocks))
+    return float(np.sqrt(abs(variances[1])))
 
 
 def _unmixing(vectors: np.ndarray) -> np.ndarray:
@@ -97,10 +129,14 @@ def _unmixing(vectors: np.ndarray) -> np.ndarray:
 
 
 def _percentiles(values: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
-    return np.sort(values)[..., [round(share * (values.shape[-1] - 1)) for share in shares]]
+    """The values that lie these ``shares`` of the way along the sorted last axis."""
+    last = values.shape[-1] - 1
+    places = [round(share * last) for share in shares]
+    return np.sort(values)[..., places]
 
 
 @lru_cache(maxsize=16)
 def _sample(pixels: int) -> np.ndarray:
     """Fixed random places. A regular stride could fall in step with the image's rows or JPEG blocks."""
-    return np.sort(np.random.default_rng(0).choice(pixels, min(pixels, _SAMPLES), replace=False))
+    rng = np.random.default_rng(0)
+    return np.sort(rng.choice(pixels, min(pixels, _SAMPLED_PIXELS), replace=False))
