@@ -5,20 +5,27 @@ import numpy as np
 from histoshift.metrics.intervals import wilson
 
 _BINS = 10
+#: An image with this probability is surely of its class.
 _SURE = 0.9
+#: The share of images that may be confidently miscalled.
 _UNSEEN_ERRORS = 0.05
 
 
 def brier_score(truth: np.ndarray, probabilities: np.ndarray) -> float:
     """Half the mean squared distance from the true class's corner; for two classes, the usual ``(p - y)^2``."""
-    return float(((probabilities - np.eye(probabilities.shape[1])[truth]) ** 2).sum(axis=1).mean() / 2)
+    corners = np.eye(probabilities.shape[1])[truth]
+    squared_distances = ((probabilities - corners) ** 2).sum(axis=1)
+    return float(squared_distances.mean() / 2)
 
 
 def calibration_error(truth: np.ndarray, probabilities: np.ndarray) -> float:
     """The mean gap between the likeliest class's probability and its accuracy, in ten bins of equal width."""
     confidence = probabilities.max(axis=1)
+    right = probabilities.argmax(axis=1) == truth
+
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
-    return float(np.abs(np.bincount(bins, confidence - (probabilities.argmax(axis=1) == truth))).sum() / len(truth))
+    gaps = np.bincount(bins, weights=confidence - right)
+    return float(np.abs(gaps).sum() / len(truth))
 
 
 def prevalence_interval(probabilities: np.ndarray, groups: np.ndarray) -> list[dict[str, float]]:
@@ -30,14 +37,16 @@ def prevalence_interval(probabilities: np.ndarray, groups: np.ndarray) -> list[d
     """
     sizes = np.bincount(groups)
     effective = sizes.sum() ** 2 / (sizes**2).sum()
-    likeliest, sure = probabilities.argmax(axis=1), probabilities.max(axis=1) >= _SURE
-    return [
-        {
-            "value": float(np.mean(likeliest == c)),
-            "low": max(
-                0, 1 - (1 - wilson(float(np.mean((likeliest == c) & sure)), effective)[0]) / (1 - _UNSEEN_ERRORS)
-            ),
-            "high": min(1, wilson(float(np.mean((likeliest == c) | ~sure)), effective)[1] / (1 - _UNSEEN_ERRORS)),
-        }
-        for c in range(probabilities.shape[1])
-    ]
+    likeliest = probabilities.argmax(axis=1)
+    sure = probabilities.max(axis=1) >= _SURE
+
+    shares = []
+    for code in range(probabilities.shape[1]):
+        called = likeliest == code
+        fewest, _ = wilson(float(np.mean(called & sure)), effective)
+        _, most = wilson(float(np.mean(called | ~sure)), effective)
+
+        low = max(0, 1 - (1 - fewest) / (1 - _UNSEEN_ERRORS))
+        high = min(1, most / (1 - _UNSEEN_ERRORS))
+        shares.append({"value": float(np.mean(called)), "low": low, "high": high})
+    return shares

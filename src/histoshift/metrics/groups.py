@@ -14,8 +14,13 @@ def group_codes(cases: np.ndarray) -> np.ndarray:
 
 def independent_groups(cases: np.ndarray, copies: np.ndarray) -> np.ndarray:
     """Number from 0 the smallest groups that split neither a case nor a set of copies."""
-    own = group_codes(cases)
-    groups = pd.Series(own)
-    while not (merged := groups.groupby(copies).transform("min").groupby(own).transform("min")).equals(groups):
+    case_codes = group_codes(cases)
+    groups = pd.Series(case_codes)
+
+    # The lowest number spreads through copies and then through cases, until it has nowhere left to go.
+    while True:
+        through_copies = groups.groupby(copies).transform("min")
+        merged = through_copies.groupby(case_codes).transform("min")
+        if merged.equals(groups):
+            return np.unique(groups, return_inverse=True)[1]
         groups = merged
-    return np.unique(groups, return_inverse=True)[1]

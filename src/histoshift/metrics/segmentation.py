@@ -5,9 +5,10 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from histoshift.io.annotations.shapes import Outline
-from histoshift.metrics.classification import Score
-from histoshift.metrics.intervals import percentiles, resampled_weights
+from histoshift.metrics.classification import Score, undefined_score
+from histoshift.metrics.intervals import observed_then_resampled, percentiles
 
+#: Four areas, then three numbers of objects. The model's are found, and the annotation's are wanted.
 COUNTS = ("shared", "found", "wanted", "region", "matched", "found_objects", "wanted_objects")
 _LEAST_CASES = 5
 
@@ -19,16 +20,23 @@ def overlap_counts(found: list[Outline], wanted: list[Outline], region: BaseGeom
     as in training.
     """
     counts = np.zeros(len(COUNTS))
-    counts[3] = region.area
-    found_areas, wanted_areas = _uncovered(found), _uncovered(wanted)
+    counts[COUNTS.index("region")] = region.area
+    found_uncovered = _uncovered(found)
+    wanted_uncovered = _uncovered(wanted)
+
     for name in {outline.name for outline in found + wanted}:
-        our_area, ours = _of_class(name, found, found_areas, region)
-        their_area, theirs = _of_class(name, wanted, wanted_areas, region)
-        i, j = shapely.STRtree(theirs).query(ours)
-        shared = shapely.area(shapely.intersection(ours[i], theirs[j]))
-        good = shared > (shapely.area(ours[i]) + shapely.area(theirs[j]) - shared) / 2
-        matched = min(len(set(i[good])), len(set(j[good])))
-        counts += [(our_area & their_area).area, our_area.area, their_area.area, 0, matched, len(ours), len(theirs)]
+        found_area, found_objects = _of_class(name, found, found_uncovered, region)
+        wanted_area, wanted_objects = _of_class(name, wanted, wanted_uncovered, region)
+        of_class = {
+            "shared": (found_area & wanted_area).area,
+            "found": found_area.area,
+            "wanted": wanted_area.area,
+            "region": 0,
+            "matched": _count_matches(found_objects, wanted_objects),
+            "found_objects": len(found_objects),
+            "wanted_objects": len(wanted_objects),
+        }
+        counts += [of_class[count] for count in COUNTS]
     return counts
 
 
@@ -41,17 +49,37 @@ def segmentation_scores(
     """
 
     def weighted(weights: np.ndarray) -> dict[str, np.ndarray]:
-        found = _scores(weights @ counts)
-        other = {} if before is None else {"dice_before": _scores(weights @ before)["dice"]}
-        return found | other | ({"gain": found["dice"] - other["dice_before"]} if other else {})
+        values = _scores(weights @ counts)
+        if before is not None:
+            values["dice_before"] = _scores(weights @ before)["dice"]
+            values["gain"] = values["dice"] - values["dice_before"]
+        return values
 
-    blocks = list(map(weighted, resampled_weights(groups, seed)))
-    scores: dict[str, Score] = {}
-    for name, (value,) in weighted(np.ones((1, len(counts)))).items():
-        bounded = np.isfinite(value) and groups.max() + 1 >= _LEAST_CASES
-        low, high = percentiles(np.concatenate([block[name] for block in blocks])) if bounded else (None, None)
-        scores[name] = {"value": float(value) if np.isfinite(value) else None, "low": low, "high": high}
+    observed, *resampled = map(weighted, observed_then_resampled(groups, seed))
+    enough_cases = groups.max() + 1 >= _LEAST_CASES
+
+    scores = {}
+    for name, (value,) in observed.items():
+        score = undefined_score()
+        if np.isfinite(value):
+            score["value"] = float(value)
+            if enough_cases:
+                replicates = np.concatenate([block[name] for block in resampled])
+                score["low"], score["high"] = percentiles(replicates)
+        scores[name] = score
     return scores
+
+
+def _count_matches(found: np.ndarray, wanted: np.ndarray) -> int:
+    """How many pairs of a found shape and a wanted one have an IoU over 0.5. No shape counts twice."""
+    found_index, wanted_index = shapely.STRtree(wanted).query(found)
+    ours = found[found_index]
+    theirs = wanted[wanted_index]
+
+    shared = shapely.area(shapely.intersection(ours, theirs))
+    union = shapely.area(ours) + shapely.area(theirs) - shared
+    matches = shared > union / 2
+    return min(len(set(found_index[matches])), len(set(wanted_index[matches])))
 
 
 def _uncovered(outlines: list[Outline]) -> np.ndarray:
@@ -61,9 +89,11 @@ def _uncovered(outlines: list[Outline]) -> np.ndarray:
     if len(set(names)) < 2:
         return shapes
 
-    layer = np.argsort(np.argsort(-shapely.area(shapes), kind="stable"))
+    largest_first = np.argsort(-shapely.area(shapes), kind="stable")
+    layer = np.argsort(largest_first)
     below, above = shapely.STRtree(shapes).query(shapes, predicate="intersects")
     covers = (layer[above] > layer[below]) & (names[above] != names[below])
+
     covering: dict[int, list[BaseGeometry]] = {}
     for lower, upper in zip(below[covers], above[covers], strict=True):
         covering.setdefault(lower, []).append(shapes[upper])
@@ -75,27 +105,32 @@ def _uncovered(outlines: list[Outline]) -> np.ndarray:
 def _of_class(
     name: str, outlines: list[Outline], uncovered: np.ndarray, region: BaseGeometry
 ) -> tuple[BaseGeometry, np.ndarray]:
-    """The area that a class has in ``region``, and its objects there."""
+    """The area that a class has in ``region``, and its objects there. ``uncovered`` is from ``_uncovered``."""
     own = np.array([outline.name == name for outline in outlines], dtype=bool)
     whole = np.array([shape for _, shape in outlines], dtype=object)[own]
-    cut = shapely.intersection(whole, region)
     area = shapely.disjoint_subset_union_all(shapely.intersection(uncovered[own], region))
-    return area, cut[shapely.area(cut) > shapely.area(whole) / 2]
+
+    cut = shapely.intersection(whole, region)
+    mostly_inside = shapely.area(cut) > shapely.area(whole) / 2
+    return area, cut[mostly_inside]
 
 
 def _scores(totals: np.ndarray) -> dict[str, np.ndarray]:
-    shared, found, wanted, region, matched, ours, theirs = totals.T
+    """``totals`` has the ``COUNTS`` as its columns."""
+    shared, found, wanted, region, matched, found_objects, wanted_objects = totals.T
+
     # Rounding can leave a part a hair larger than its whole.
     shared = np.minimum(shared, np.minimum(found, wanted))
     region = np.maximum(region, wanted)
+
     with np.errstate(invalid="ignore", divide="ignore"):
         return {
             "dice": 2 * shared / (found + wanted),
             "precision": shared / found,
             "recall": shared / wanted,
-            "object_dice": 2 * matched / (ours + theirs),
-            "object_precision": matched / ours,
-            "object_recall": matched / theirs,
+            "object_dice": 2 * matched / (found_objects + wanted_objects),
+            "object_precision": matched / found_objects,
+            "object_recall": matched / wanted_objects,
             "area_ratio": found / wanted,
             "all_foreground_dice": 2 * wanted / (region + wanted),
         }
