@@ -26,14 +26,14 @@ def joined_rows(*tables: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class ImageSet:
-    """The images of one input, listed. No file has been opened yet.
+    """The images of one input, listed. No image has been hashed or decoded yet.
 
     Attributes
     ----------
     origin : Path
-        What the user gave.
+        The path that the user gave or, for a DataFrame, a list or an array, an ``InMemory`` name for messages.
     root : Path
-        The folder that the images' names start from.
+        The folder that the images' names start from. For arrays it is temporary, and goes when the process ends.
     table : DataFrame
         One row an image: ``image``, and whatever else is known, as text.
     lost : DataFrame

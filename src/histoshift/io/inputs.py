@@ -1,4 +1,4 @@
-"""One kind of input: a file, a folder, a sheet or an ``.npz``, read into a table of images."""
+"""One kind of input: a file, a folder, a sheet, an ``.npz`` or a Python value, read into a table of images."""
 
 import logging
 import os
@@ -14,12 +14,14 @@ import pandas as pd
 
 from histoshift.errors import InputError, SettingError, counted, some
 from histoshift.io.feature_files import read_features, unusable_images
-from histoshift.io.files import StrPath
 from histoshift.io.folders import list_folder
-from histoshift.io.image_sets import AnySet, ImageSet, joined_rows, no_lost_rows
+from histoshift.io.image_sets import AnySet, EmbeddedSet, ImageSet, joined_rows
+from histoshift.io.in_memory import as_sheet
+from histoshift.io.origins import row_word
 from histoshift.io.tables.labels import Renames, fold, one_spelling, parse_renames
 from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import SHEET_SUFFIXES, read_sheet
+from histoshift.options import ImagesLike
 
 log = logging.getLogger(__name__)
 
@@ -28,46 +30,35 @@ MAX_CLASSES = 200
 NO_LABEL = "no label; fill in its 'label' cell, or move it into a class's subfolder"
 
 
-def read_images(origin: StrPath) -> ImageSet:
-    """Read an input with all that it says about its images, labels included."""
+def read_images(origin: ImagesLike) -> ImageSet:
+    """Read an input with all that it says about its images, labels included.
+
+    ``origin`` is the path of an image, a folder, a sheet or an ``.npz``; or a DataFrame, which stands for a sheet;
+    or a list of paths or arrays; or an array of one image or of several.
+    """
+    if not isinstance(origin, str | os.PathLike):
+        sheet = as_sheet(origin)
+        return _tidied(ImageSet(sheet.origin, sheet.root, _checked_rows(sheet.table, sheet.origin, sheet.root)))
+
     path = Path(origin).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist. Give an image, a folder, a sheet or an .npz file.")
-    features = None
-    lost = no_lost_rows()
     if path.is_dir():
         table, lost = list_folder(path)
-    elif path.suffix.lower() == ".npz":
-        table, features, lost = read_features(path)
-    elif path.suffix.lower() in SHEET_SUFFIXES:
-        table = _checked_rows(read_sheet(path), path)
-    elif path.suffix.lower() in (".xls", ".ods", ".numbers"):
-        raise InputError(f"{path} is a kind of sheet that histoshift does not read. Save it as xlsx or CSV.")
-    else:
-        table = pd.DataFrame({"image": [path.name]}, dtype=object)
-    if "label" in table:
-        table["label"] = one_spelling(table["label"])
-    if "case" in table:
-        table["case"] = _case_ids(table["case"], path)
-    if "split" in table:
-        if odd := sorted({cell for cell in table["split"] if cell and fold(cell) not in _SPLITS}):
-            raise InputError(f"{path}: the 'split' column has {some(odd)}. Use train, val or test.")
-        table["split"] = [_SPLITS.get(fold(cell), "") for cell in table["split"]]
-
-    images = ImageSet(path, path.resolve() if path.is_dir() else path.parent.resolve(), table, lost)
-    if features is None:
-        return images
-    return images.hashed(features.image_hashes(), [""] * len(images)).embedded(features).skip(unusable_images(features))
+        return _tidied(ImageSet(path, path.resolve(), table, lost))
+    if path.suffix.lower() == ".npz":
+        return _read_embedded(path)
+    return _tidied(ImageSet(path, path.parent.resolve(), _rows_of_file(path)))
 
 
-def read_unlabelled(origin: StrPath) -> ImageSet:
+def read_unlabelled(origin: ImagesLike) -> ImageSet:
     """Read a target. Its labels and masks are dropped here, so that nothing later can use them."""
     images = read_images(origin)
     table, lost = (rows.drop(columns=["label", "mask"], errors="ignore") for rows in (images.table, images.lost))
     return replace(images, table=table, lost=lost)
 
 
-def read_labelled(origin: StrPath, renames: Renames = None, *, strict: bool = True) -> ImageSet:
+def read_labelled(origin: ImagesLike, renames: Renames = None, *, strict: bool = True) -> ImageSet:
     """Read images that have labels, renamed as asked. Those with none are moved to ``skipped``.
 
     If ``strict``, renaming a label that is not there is an error.
@@ -151,20 +142,58 @@ def _case_ids(cells: Iterable[str], origin: Path) -> list[str]:
     return ids
 
 
-def _checked_rows(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+def _read_embedded(path: Path) -> EmbeddedSet:
+    table, features, lost = read_features(path)
+    images = _tidied(ImageSet(path, path.parent.resolve(), table, lost))
+    hashed = images.hashed(features.image_hashes(), stamps=[""] * len(images))
+    return hashed.embedded(features).skip(unusable_images(features))
+
+
+def _rows_of_file(path: Path) -> pd.DataFrame:
+    """The rows of a sheet, or the one row of an image."""
+    if path.suffix.lower() in SHEET_SUFFIXES:
+        return _checked_rows(read_sheet(path), path, path.parent)
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} is a kind of sheet that histoshift does not read. Save it as xlsx or CSV.")
+    return pd.DataFrame({"image": [path.name]}, dtype=object)
+
+
+def _checked_rows(table: pd.DataFrame, origin: Path, root: Path) -> pd.DataFrame:
+    """A sheet's rows, each of which names an image of its own under ``root``."""
     if table.empty:
-        raise InputError(f"{path} has a header but no rows. List one image a row.")
+        raise InputError(f"{origin} has a header but no rows. List one image a row.")
     if len(blank := table.index[table["image"] == ""]):
-        raise InputError(f"{path} has an empty 'image' cell on line {some(blank)}. Fill it in, or delete the row.")
-    files = table["image"].map(lambda name: os.path.normpath(locate(path.parent, name)))
+        raise InputError(
+            f"{origin} has an empty 'image' cell on {row_word(origin)} {some(blank)}. Fill it in, or delete the row."
+        )
+
+    files = table["image"].map(lambda name: os.path.normpath(locate(root, name)))
     repeated = files.duplicated()
     if repeated.any():
         facts = table.assign(image=files).map(fold)
         if len(clash := table["image"][repeated & ~facts.duplicated()]):
-            raise InputError(f"{path} lists {some(clash)} more than once with different details. Keep one row each.")
+            raise InputError(f"{origin} lists {some(clash)} more than once with different details. Keep one row each.")
         twice = table["image"][repeated]
-        log.warning("%s repeats %s, used once each: %s.", path, counted(len(twice), "row"), some(twice))
+        log.warning("%s repeats %s, used once each: %s.", origin, counted(len(twice), "row"), some(twice))
     return table[~repeated].reset_index(drop=True)
+
+
+def _tidied(images: ImageSet) -> ImageSet:
+    """The same images, with one spelling for each label, case and split."""
+    table = images.table.copy()
+    if "label" in table:
+        table["label"] = one_spelling(table["label"])
+    if "case" in table:
+        table["case"] = _case_ids(table["case"], images.origin)
+    if "split" in table:
+        table["split"] = _splits(table["split"].tolist(), images.origin)
+    return replace(images, table=table)
+
+
+def _splits(cells: list[str], origin: Path) -> list[str]:
+    if odd := sorted({cell for cell in cells if cell and fold(cell) not in _SPLITS}):
+        raise InputError(f"{origin}: the 'split' column has {some(odd)}. Use train, val or test.")
+    return [_SPLITS.get(fold(cell), "") for cell in cells]
 
 
 def without_test_rows(images: AnySet) -> AnySet:

@@ -12,13 +12,14 @@ from histoshift.errors import ImageError, InputError, counted, some
 from histoshift.io.annotations.pairing import mask_rows, masks_beside
 from histoshift.io.annotations.reading import is_mask_image, read_outlines
 from histoshift.io.annotations.shapes import Outline
-from histoshift.io.files import StrPath
 from histoshift.io.image_sets import AnySet, ImageSet
 from histoshift.io.images.opening import open_slide
 from histoshift.io.inputs import read_images, read_unlabelled
+from histoshift.io.origins import InMemory
 from histoshift.io.tables.labels import fold, one_spelling
 from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import read_sheet
+from histoshift.options import ImagesLike
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +43,11 @@ class Annotated:
     from_mask: bool
 
 
-def read_study(origin: StrPath) -> ImageSet:
+def read_study(origin: ImagesLike) -> ImageSet:
     """Images with a ``mask`` column, empty where there is none. Masks that lie in a folder are not taken as images."""
     images = read_images(origin)
     if not images.has_pixels:
-        raise InputError(f"{origin} holds features. Segmentation needs the images.")
+        raise InputError(f"{images.origin} holds features. Segmentation needs the images.")
     table = images.table.drop(columns="label", errors="ignore")
     if "complete" in table:
         table["complete"] = _yes_or_no(images, "complete")
@@ -54,11 +55,11 @@ def read_study(origin: StrPath) -> ImageSet:
     return images if "mask" in table else _with_masks_beside(images)
 
 
-def read_unannotated(origin: StrPath) -> ImageSet:
+def read_unannotated(origin: ImagesLike) -> ImageSet:
     """Images to segment. The masks in a folder move to ``skipped``."""
     images = read_unlabelled(origin)
     if not images.has_pixels:
-        raise InputError(f"{origin} holds features. Segmentation needs the images.")
+        raise InputError(f"{images.origin} holds features. Segmentation needs the images.")
     return images.skip(mask_rows(images))
 
 
@@ -142,10 +143,17 @@ def _yes_or_no(images: ImageSet, column: str) -> list[str]:
     answers = dict.fromkeys(_YES, "yes") | dict.fromkeys(_NO, "no")
     cells = images.table[column].map(fold)
     if not cells.isin(answers).all():
-        typed = read_sheet(images.origin)[column]
-        unclear = [f"'{cell}' on line {line}" for line, cell in typed.items() if fold(cell) not in answers]
+        typed = _cells_by_place(images, column)
+        unclear = [f"'{cell}' {place}" for place, cell in typed.items() if fold(cell) not in answers]
         raise InputError(f"{images.origin}: the '{column}' column has {some(unclear, 3)}. Write yes or no.")
     return [answers[cell] for cell in cells]
+
+
+def _cells_by_place(images: ImageSet, column: str) -> dict[str, str]:
+    """A column's cells, each under the words that lead its author to it."""
+    if isinstance(images.origin, InMemory):
+        return {f"for {name}": cell for name, cell in zip(images.table["image"], images.table[column], strict=True)}
+    return {f"on line {line}": cell for line, cell in read_sheet(images.origin)[column].items()}
 
 
 def _with_masks_beside(images: ImageSet) -> ImageSet:

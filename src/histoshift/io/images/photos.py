@@ -71,6 +71,13 @@ def whole_tiff(pixels: TiffPixels, page: Any) -> np.ndarray:
     return image if turn is None else np.asarray(Image.fromarray(image).transpose(turn))
 
 
+def upright(image: Image.Image) -> Image.Image:
+    """An image turned as its EXIF tag says."""
+    image.load()  # This turns a TIFF, and drops its tag.
+    turn = _TURNS.get(image.getexif().get(ORIENTATION, 1))
+    return image if turn is None else image.transpose(turn)
+
+
 def resize(pixels: np.ndarray, width: int, height: int, interpolation: str = "bilinear") -> np.ndarray:
     """Resize with antialiasing, as pretrained networks were fed."""
     if pixels.shape[:2] == (height, width):

@@ -33,20 +33,32 @@ def read_sheet(path: Path) -> pd.DataFrame:
     rows = _workbook_rows(path) if path.suffix.lower() == ".xlsx" else _text_rows(path)
     start = _header_row(rows)
     if start is None:
-        first = next((row for row in rows if any(row)), [])
-        found = f"its first row is: {some(first)}" if first else "it is empty"
-        raise InputError(f"{path} has no 'image' column ({found}). Name the column of file names 'image'.")
-    header = [name.lower() if name.lower() in COLUMNS else name for name in rows[start]]
+        raise no_image_column(path, next((row for row in rows if any(row)), []))
+    return sheet_table(rows[start], enumerate(rows[start + 1 :], start + 2), path)
+
+
+def sheet_table(typed_header: list[str], rows: Iterable[tuple[int, list[str]]], origin: Path) -> pd.DataFrame:
+    """The table under a header, from rows that each come with their number. Empty rows and repeated headers go."""
+    header = [name.lower() if name.lower() in COLUMNS else name for name in typed_header]
     named = [name for name in header if name]
     if twice := sorted(name for name, uses in Counter(named).items() if uses > 1):
-        raise InputError(f"{path} has more than one column named {some(twice)}. Rename or remove one.")
+        raise InputError(f"{origin} has more than one column named {some(twice)}. Rename or remove one.")
+
     records = {}
-    for line, row in enumerate(rows[start + 1 :], start + 2):
+    for line, row in rows:
         if any(row[len(header) :]):
-            raise InputError(f"{path}, line {line}, has more cells than the header. Quote cells that hold a separator.")
-        if any(row) and row != rows[start]:
+            raise InputError(
+                f"{origin}, line {line}, has more cells than the header. Quote cells that hold a separator."
+            )
+        if any(row) and row != typed_header:
             records[line] = (row + [""] * len(header))[: len(header)]
     return pd.DataFrame(list(records.values()), index=list(records), columns=header, dtype=object)[named]
+
+
+def no_image_column(origin: Path, first_row: list[str]) -> InputError:
+    """The error for a sheet that has no header."""
+    found = f"its first row is: {some(first_row)}" if first_row else "it is empty"
+    return InputError(f"{origin} has no 'image' column ({found}). Name the column of file names 'image'.")
 
 
 def write_table(path: Path, table: pd.DataFrame, *, durable: bool = False) -> None:
