@@ -23,7 +23,8 @@ def texture(seed, size=(240, 240)):
 
 def beside_glass(seed):
     """A field with a straight edge of tissue near its centre."""
-    rng, pixels = np.random.default_rng(seed), np.array(texture(seed))
+    rng = np.random.default_rng(seed)
+    pixels = np.array(texture(seed))
     y, x = np.mgrid[-120:120, -120:120]
     angle = rng.uniform(0, 2 * np.pi)
     pixels[x * np.cos(angle) + y * np.sin(angle) > rng.uniform(-10, 10)] = 240

@@ -23,11 +23,9 @@ AMOUNTS = np.random.default_rng(0).gamma(1.0, 0.5, (128, 128, 2))
 def test_two_paintings_of_one_tissue_end_alike():
     other = np.array([[0.65, 0.3], [0.65, 0.85], [0.39, 0.43]])
     first, second = painted(AMOUNTS), painted(AMOUNTS * [0.7, 1.4], other)
-    assert (
-        np.median(np.abs(macenko(first) - macenko(second).astype(int)))
-        <= 3
-        < np.median(np.abs(first - second.astype(int)))
-    )
+    gap_before = np.median(np.abs(first - second.astype(int)))
+    gap_after = np.median(np.abs(macenko(first) - macenko(second).astype(int)))
+    assert gap_after <= 3 < gap_before
 
 
 @needs_data
@@ -56,21 +54,27 @@ def test_blank_grey_and_one_stain_tiles_pass_through(tile):
     np.testing.assert_array_equal(macenko(tile), tile)
 
 
+@pytest.mark.slow
 def test_normalize_keeps_a_labelled_folder_and_loses_nothing(sites, tmp_path):
     source = shutil.copytree(sites / "source", tmp_path / "source")
     Image.new("RGB", (32, 32), "white").save(source / "benign" / "synthetic-000.bmp")
     (source / "benign" / "broken.jpg").touch()
     Image.fromarray(painted(AMOUNTS)).save(tmp_path / "reference.png")
+
     result = histoshift.normalize(source, tmp_path / "out", reference=tmp_path / "reference.png")
-    assert len(list(result.path.glob("*/*.png"))) == 41 and result.table["normalised"][0] == "no"
+    assert len(list(result.path.glob("*/*.png"))) == 41
+    assert result.table["normalised"][0] == "no"
     assert read_table(result.path / "skipped.csv")["image"].tolist() == ["benign/broken.jpg"]
+
     name = "malignant/synthetic-001.png"
     expected = macenko(read_image(source / name), estimate_stains(painted(AMOUNTS)))
     np.testing.assert_array_equal(read_image(result.path / name), expected)
+
     blank = source / "benign" / "synthetic-000.bmp"
     assert "blank, grey" in error_of("normalize", source, "--out", tmp_path / "x", "--reference", blank)
 
 
+@pytest.mark.slow
 def test_the_reference_is_saved_with_the_model(run, sites, encoder, tmp_path):
     Image.fromarray(painted(AMOUNTS)).save(tmp_path / "reference.png")
     options = {"encoder": encoder, "stain": "macenko", "reference": tmp_path / "reference.png"}

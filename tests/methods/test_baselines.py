@@ -37,17 +37,19 @@ def test_jgsa(problem):
 
 def test_artl(problem):
     Xs, ys, Xt = problem
-    np.testing.assert_allclose(
-        ARTL().fit(Xs, ys, X_target=Xt).decision_function(Xt), baselines.artl(*problem), atol=1e-8
-    )
+    scores = ARTL().fit(Xs, ys, X_target=Xt).decision_function(Xt)
+    np.testing.assert_allclose(scores, baselines.artl(*problem), atol=1e-8)
 
 
 def test_pgcd(problem):
     Xs, _, Xt = problem
-    model, (hard, cosines) = PGCD(k=5, alpha=1, max_iter=4), baselines.pgcd(*problem, 5, 4, alpha=1)
+    model = PGCD(k=5, alpha=1, max_iter=4)
+    hard, cosines = baselines.pgcd(*problem, 5, 4, alpha=1)
     assert labels(model, *problem) == hard.tolist()
-    ours, theirs = (unit_rows(unit_rows(rows) @ model.projection_) for rows in (Xt, Xs))
-    np.testing.assert_allclose(ours @ theirs.T, cosines, atol=1e-6)
+
+    target = unit_rows(unit_rows(Xt) @ model.projection_)
+    source = unit_rows(unit_rows(Xs) @ model.projection_)
+    np.testing.assert_allclose(target @ source.T, cosines, atol=1e-6)
 
 
 @needs_data
@@ -57,6 +59,6 @@ def test_pgcd(problem):
 )
 def test_the_published_figure_from_webcam_to_dslr(model, published):
     domains = surf_domains(DATA)
-    assert 100 * model.fit(*domains["W"], X_target=domains["D"][0]).score(*domains["D"]) == pytest.approx(
-        published, abs=1.5
-    )
+    Xs, ys = domains["W"]
+    Xt, yt = domains["D"]
+    assert 100 * model.fit(Xs, ys, X_target=Xt).score(Xt, yt) == pytest.approx(published, abs=1.5)

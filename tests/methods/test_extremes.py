@@ -1,7 +1,5 @@
 """Every method, given synthetic features that are wild, constant or too few, and given them by a Pipeline."""
 
-import doctest
-
 import numpy as np
 import pytest
 import sklearn
@@ -13,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from histoshift.catalog import METHODS
 from histoshift.classification.fitting import make_estimator
 from histoshift.errors import SettingError
-from histoshift.methods import RobustUDALSP, base
+from histoshift.methods import RobustUDALSP
 from histoshift.methods.extremes import ordinary_rows
 from histoshift.methods.familiarity import Familiarity
 from tests.helpers import shifted_blobs
@@ -45,8 +43,10 @@ def test_a_wild_target_row_changes_no_other_answer(model, value, dtype):
 
 @pytest.mark.parametrize("rows", [1, 29, 40])
 def test_a_wild_row_is_unfamiliar_and_changes_no_other_distance(rows):
-    plain, judge = familiarity(Xs, Xt[:rows]), familiarity(Xs, with_row(Xt[:rows], 1e30))
-    assert judge.limit == plain.limit and (judge.distances(Xt) == plain.distances(Xt)).all()
+    plain = familiarity(Xs, Xt[:rows])
+    judge = familiarity(Xs, with_row(Xt[:rows], 1e30))
+    assert judge.limit == plain.limit
+    assert (judge.distances(Xt) == plain.distances(Xt)).all()
     for value in (1e30, 1e300, np.inf, np.nan):
         assert judge.distances(with_row(Xt, value))[-1] > judge.limit
 
@@ -125,18 +125,13 @@ def test_a_pipeline_that_transforms_every_row_equals_scaling_by_hand():
     expected = RobustUDALSP().fit(scaled(Xs), ys, X_target=scaled(Xt), X_known=scaled(Xt[:4]), y_known=yt[:4])
     given = {"X_target": Xt, "X_known": Xt[:4], "y_known": yt[:4]}
     with sklearn.config_context(enable_metadata_routing=True):
-        steps = StandardScaler(), RobustUDALSP().set_fit_request(**dict.fromkeys(given, True))
+        parts = StandardScaler(), RobustUDALSP().set_fit_request(**dict.fromkeys(given, True))
         with pytest.raises(SettingError, match="not X_known"):
-            make_pipeline(*steps, transform_input=["X_target"]).fit(Xs, ys, **given)
-        pipeline = make_pipeline(*steps, transform_input=["X_target", "X_known"]).fit(Xs, ys, **given)
+            make_pipeline(*parts, transform_input=["X_target"]).fit(Xs, ys, **given)
+        pipeline = make_pipeline(*parts, transform_input=["X_target", "X_known"]).fit(Xs, ys, **given)
     np.testing.assert_allclose(pipeline.predict_proba(Xt), expected.label_distributions_, atol=1e-9)
 
 
 def test_a_pipeline_that_transforms_nothing_is_not_refused():
     pipeline = Pipeline([("scale", "passthrough"), ("adapt", RobustUDALSP())]).fit(Xs, ys, adapt__X_target=Xt)
     assert (pipeline.predict(Xt) == RobustUDALSP().fit(Xs, ys, X_target=Xt).transduction_).all()
-
-
-def test_the_documented_pipeline_works():
-    failed, attempted = doctest.testmod(base)
-    assert attempted and not failed

@@ -35,11 +35,9 @@ def test_a_rare_class_survives(rare):
 def test_the_aligned_classifier_minimises_its_stated_objective():
     rng = np.random.default_rng(0)
     X, y, _, _ = shifted_blobs(width=6, noise=1.5)
-    weights, shifts, means = (
-        rng.uniform(0.5, 2, len(X)),
-        rng.normal(size=(2, 6)),
-        np.array([X[y == c].mean(0) for c in (0, 1)]),
-    )
+    weights = rng.uniform(0.5, 2, len(X))
+    shifts = rng.normal(size=(2, 6))
+    means = np.array([X[y == c].mean(0) for c in (0, 1)])
 
     def objective(v):
         w, b = v[:-1], v[-1]
@@ -61,7 +59,10 @@ def test_copies_count_once():
 def test_cross_validation_keeps_groups_together():
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(60), 6)
-    rows, labels, ones = rng.normal(size=(60, 200))[groups], groups % 2, np.ones(360)
+    rows = rng.normal(size=(60, 200))[groups]
+    labels = groups % 2
+    ones = np.ones(360)
+
     assert held_out_accuracy(rows, labels, ones, np.arange(360), 1.0) > 0.95
     assert held_out_accuracy(rows, labels, ones, groups, 1.0) < 0.7
 
@@ -89,12 +90,8 @@ def test_a_given_prevalence_and_sensitivity_move_the_calls():
 def test_known_labels_rescue_a_large_shift():
     Xs, ys, Xt, yt = shifted_blobs(0, (150, 150), (150, 150), shift=2.0)
     problem = Xs, ys, Xt[20:], yt[20:]
-    assert (
-        accuracy(RobustUDALSP(), *problem)
-        < 0.8
-        < 0.95
-        < accuracy(RobustUDALSP(), *problem, X_known=Xt[:20], y_known=yt[:20])
-    )
+    assert accuracy(RobustUDALSP(), *problem) < 0.8
+    assert accuracy(RobustUDALSP(), *problem, X_known=Xt[:20], y_known=yt[:20]) > 0.95
 
 
 @pytest.mark.parametrize("params", [{"prevalence": {1: 10}}, {"prevalence": {"x": 0.1}}, {"sensitivity": 98}])

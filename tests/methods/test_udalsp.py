@@ -20,8 +20,13 @@ def test_equals_the_literal_algorithm_on_random_problems(seed):
     rng = np.random.default_rng(seed)
     classes = rng.integers(2, 6)
     Xs, ys, Xt, _ = shifted_blobs(seed, rng.integers(3, 30, classes), rng.integers(1, 20, classes), noise=1.2)
-    params = {name: 10 ** rng.uniform(-1.5, 1.5) for name in ("lam", "alpha", "beta")} | {"p": int(rng.integers(1, 15))}
-    assert_matches(Xs - seed % 2, ys, Xt - seed % 2, **(params if seed > 2 else {}))
+    params = {name: 10 ** rng.uniform(-1.5, 1.5) for name in ("lam", "alpha", "beta")}
+    params["p"] = int(rng.integers(1, 15))
+
+    if seed <= 2:
+        params = {}
+    offset = seed % 2  # Rows about the origin have negative cosines.
+    assert_matches(Xs - offset, ys, Xt - offset, **params)
 
 
 @pytest.mark.parametrize("target", [(1, 0, 0), (2, 0, 0), (30, 30, 0)])

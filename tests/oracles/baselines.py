@@ -22,8 +22,11 @@ def mmd_matrix(ys, pseudo, nt):
 
 
 def jda(Xs, ys, Xt, k, lam, linear_kernel, rounds):
-    X, pseudo = unit(np.vstack([Xs, Xt])), None
-    F, H = X @ X.T if linear_kernel else X.T, np.eye(len(X)) - 1 / len(X)
+    X = unit(np.vstack([Xs, Xt]))
+    F = X @ X.T if linear_kernel else X.T
+    H = np.eye(len(X)) - 1 / len(X)
+
+    pseudo = None
     for _ in range(rounds):
         M = mmd_matrix(ys, pseudo, len(Xt))[0]
         A = linalg.eigh(F @ H @ F.T, F @ M @ F.T / np.linalg.norm(M) + lam * np.eye(len(F)))[1][:, -k:]
@@ -32,20 +35,25 @@ def jda(Xs, ys, Xt, k, lam, linear_kernel, rounds):
     return pseudo
 
 
-def geodesic_kernel(Xs, Xt, q, steps=2000):
+def geodesic_kernel(Xs, Xt, q, points=2000):
     """The integral of the projection onto each subspace along the geodesic, by the midpoint rule."""
     Ps, Pt = (np.linalg.svd(X - X.mean(axis=0))[2][:q].T for X in (Xs, Xt))
     U, tangents, V = np.linalg.svd((Pt - Ps @ Ps.T @ Pt) @ np.linalg.inv(Ps.T @ Pt), full_matrices=False)
     angles = np.arctan(tangents)
-    path = [Ps @ V.T * np.cos(t * angles) + U * np.sin(t * angles) for t in (np.arange(steps) + 0.5) / steps]
+    path = [Ps @ V.T * np.cos(t * angles) + U * np.sin(t * angles) for t in (np.arange(points) + 0.5) / points]
     return np.mean([basis @ basis.T for basis in path], axis=0)
 
 
 def jgsa(Xs, ys, Xt, k, alpha=1.0, mu=1.0, beta=0.1, rounds=10):
-    Xs, Xt, eye = unit(Xs), unit(Xt), np.eye(Xs.shape[1])
+    Xs, Xt = unit(Xs), unit(Xt)
+    eye = np.eye(Xs.shape[1])
+
     Sw = sum(np.cov(Xs[ys == c].T, ddof=0) * (ys == c).sum() for c in set(ys))
     Sb = sum((ys == c).sum() * np.outer(*[Xs[ys == c].mean(axis=0) - Xs.mean(axis=0)] * 2) for c in set(ys))
-    N, R = linalg.block_diag(beta * Sb, mu * np.cov(Xt.T, ddof=0) * len(Xt)), linalg.block_diag(Xs.T, Xt.T)
+    St = np.cov(Xt.T, ddof=0) * len(Xt)
+    N = linalg.block_diag(beta * Sb, mu * St)
+    R = linalg.block_diag(Xs.T, Xt.T)
+
     pseudo = nearest(Xs, ys, Xt)
     for _ in range(rounds):
         M, marginal = mmd_matrix(ys, pseudo, len(Xt))
@@ -57,12 +65,19 @@ def jgsa(Xs, ys, Xt, k, alpha=1.0, mu=1.0, beta=0.1, rounds=10):
 
 
 def artl(Xs, ys, Xt, p=10, rounds=10):
-    X, ns = unit(np.vstack([Xs, Xt])), len(Xs)
-    cosine, eye = X @ X.T, np.eye(len(X))
+    X = unit(np.vstack([Xs, Xt]))
+    ns = len(Xs)
+    classes = ys.max() + 1
+    eye = np.eye(len(X))
+
+    cosine = X @ X.T
     W = np.where(cosine >= np.sort(cosine, axis=1)[:, [-p - 1]], cosine, 0)
     W = np.maximum(W, W.T)
-    L, K = eye - W / np.sqrt(np.outer(W.sum(axis=1), W.sum(axis=1))), np.exp(cosine - 1)
-    E, Y = np.diag(np.arange(len(X)) < ns), np.vstack([np.eye(ys.max() + 1)[ys], np.zeros((len(Xt), ys.max() + 1))])
+    L = eye - W / np.sqrt(np.outer(W.sum(axis=1), W.sum(axis=1)))
+    K = np.exp(cosine - 1)
+    E = np.diag(np.arange(len(X)) < ns)
+    Y = np.vstack([np.eye(classes)[ys], np.zeros((len(Xt), classes))])
+
     pseudo = nearest(X[:ns], ys, X[ns:])
     for _ in range(rounds):
         M = mmd_matrix(ys, pseudo, len(Xt))[0]
@@ -72,8 +87,11 @@ def artl(Xs, ys, Xt, p=10, rounds=10):
 
 
 def pgcd(Xs, ys, Xt, k, rounds, lam=0.1, alpha=0.1, beta=1.0, gamma=5.0, p=5):
-    X, ns, nt, Y = unit(np.vstack([Xs, Xt])), len(Xs), len(Xt), np.eye(ys.max() + 1)[ys]
-    H, hard, P = np.eye(ns + nt) - 1 / (ns + nt), None, None
+    X = unit(np.vstack([Xs, Xt]))
+    ns, nt = len(Xs), len(Xt)
+    Y = np.eye(ys.max() + 1)[ys]
+    H = np.eye(ns + nt) - 1 / (ns + nt)
+    distances = squared_distances(X[:ns], X[ns:])
 
     def normed(matrix):
         return matrix / np.linalg.norm(matrix)
@@ -82,21 +100,30 @@ def pgcd(Xs, ys, Xt, k, rounds, lam=0.1, alpha=0.1, beta=1.0, gamma=5.0, p=5):
         W = np.block([[np.zeros((ns, ns)), weights], [weights.T, np.zeros((nt, nt))]])
         return np.diag(W.sum(axis=1)) - W
 
+    hard = P = None
     for _ in range(rounds):
-        M, graphs, target_block = mmd_matrix(ys, None, nt)[0], 0, np.zeros((nt, nt))
+        M = mmd_matrix(ys, None, nt)[0]
+        graphs = 0
+        target_block = np.zeros((nt, nt))
         if P is not None:
             Pbar = P / P.sum(axis=0)
             gaps = np.vstack([Y / Y.sum(axis=0), -Pbar])
-            M, target_block = M + gaps @ gaps.T, np.linalg.matrix_power(np.eye(nt) - Pbar @ P.T, 2)
-            local, distances = np.zeros((ns, nt)), squared_distances(X[:ns], X[ns:])
+            M = M + gaps @ gaps.T
+            target_block = np.linalg.matrix_power(np.eye(nt) - Pbar @ P.T, 2)
+
+            local = np.zeros((ns, nt))
             for i in range(ns):
-                for j in [j for j in np.argsort(distances[i]) if hard[j] == ys[i]][:p]:
+                same_class = [j for j in np.argsort(distances[i]) if hard[j] == ys[i]]
+                for j in same_class[:p]:
                     local[i, j] = np.exp(-distances[i, j] / 2)
             graphs = normed(laplacian(local)) + normed(np.linalg.matrix_power(laplacian(Y @ Pbar.T), 2))
+
         classes = linalg.block_diag(np.eye(ns) - Y @ np.linalg.inv(Y.T @ Y) @ Y.T, target_block)
         cost = lam * np.eye(X.shape[1]) + X.T @ (gamma * normed(M) + alpha * graphs + beta * normed(classes)) @ X
         A = linalg.eigh(X.T @ H @ X, cost)[1][:, -k:]
         Z = unit(X @ (A / np.linalg.norm(A, axis=0)))
+
         order = np.argsort(-Z[ns:] @ Z[:ns].T, axis=1)
-        hard, P = ys[order[:, 0]], Y[order[:, :p]].mean(axis=1)
+        hard = ys[order[:, 0]]
+        P = Y[order[:, :p]].mean(axis=1)
     return hard, Z[ns:] @ Z[:ns].T

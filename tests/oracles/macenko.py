@@ -15,5 +15,8 @@ def stains(image):
 
 
 def normalise(image, reference):
-    (_, amounts, own), (vectors, _, wanted) = stains(image), stains(reference)
-    return np.minimum(240 * np.exp(-vectors @ (amounts * (wanted / own)[:, None])), 255).T.reshape(image.shape)
+    _, amounts, own_strengths = stains(image)
+    vectors, _, wanted_strengths = stains(reference)
+
+    density = vectors @ (amounts * (wanted_strengths / own_strengths)[:, None])
+    return np.minimum(240 * np.exp(-density), 255).T.reshape(image.shape)

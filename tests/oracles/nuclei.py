@@ -11,7 +11,8 @@ def haematoxylin_light(pixels):
 
 
 def phansalkar(light, radius):
-    padded, dark = np.pad(light, radius, mode="reflect"), np.zeros(light.shape, bool)
+    padded = np.pad(light, radius, mode="reflect")
+    dark = np.zeros(light.shape, bool)
     for y, x in np.ndindex(light.shape):
         window = padded[y : y + 2 * radius + 1, x : x + 2 * radius + 1]
         mu, sigma = window.mean(), window.std()

@@ -41,13 +41,19 @@ def unit(X):
 def algorithm_1(Xs, ys, Xt, lam=0.1, alpha=10.0, beta=1.0, p=10, gamma=0.5, rounds=10, early_stop=True):
     """Return the target's labels and the classifier f of equation 2."""
     Xs, Xt = unit(Xs), unit(Xt)
-    X, ns, n, classes = np.vstack([Xs, Xt]), len(Xs), len(Xs) + len(Xt), np.unique(ys)
+    X = np.vstack([Xs, Xt])
+    ns, n = len(Xs), len(X)
+    classes = np.unique(ys)
     source = np.arange(n) < ns
+
     pseudo = ys[squared_distances(Xt, Xs).argmin(axis=1)]
     K = np.exp(-gamma * squared_distances(X, X))
     M = np.zeros((n, n))
-    M[:ns, :ns], M[ns:, ns:] = equations_7_and_8(Xs, p), equations_7_and_8(Xt, p)
-    P, E = equation_9(M), np.diag(source.astype(float))
+    M[:ns, :ns] = equations_7_and_8(Xs, p)
+    M[ns:, ns:] = equations_7_and_8(Xt, p)
+    P = equation_9(M)
+    E = np.diag(source.astype(float))
+
     for _ in range(rounds):
         labels = np.concatenate([ys, pseudo])
         L = equation_5(source, ~source)
@@ -55,9 +61,12 @@ def algorithm_1(Xs, ys, Xt, lam=0.1, alpha=10.0, beta=1.0, p=10, gamma=0.5, roun
             if (pseudo == c).any():
                 L += equation_5(source & (labels == c), ~source & (labels == c))
         L /= np.linalg.norm(L, "fro")
+
         Y = (labels[None, :] == classes[:, None]).astype(float)
         omega = np.linalg.solve(lam * np.eye(n) + (E + alpha * L + beta * P) @ K, E @ Y.T)  # Equation 11.
-        previous, pseudo = pseudo, classes[(K[ns:] @ omega).argmax(axis=1)]
+
+        previous = pseudo
+        pseudo = classes[(K[ns:] @ omega).argmax(axis=1)]
         if early_stop and (previous == pseudo).all():
             break
     return pseudo, lambda new: np.exp(-gamma * squared_distances(unit(new), X)) @ omega

@@ -137,6 +137,6 @@ def _percentiles(values: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
 
 @lru_cache(maxsize=16)
 def _sample(pixels: int) -> np.ndarray:
-    """Fixed random places. A regular stride could fall in step with the image's rows or JPEG blocks."""
+    """Fixed random places. A regular stride could line up with the image's rows or JPEG blocks."""
     rng = np.random.default_rng(0)
     return np.sort(rng.choice(pixels, min(pixels, _SAMPLED_PIXELS), replace=False))
