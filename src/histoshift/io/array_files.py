@@ -15,7 +15,7 @@ from histoshift.errors import InputError
 from histoshift.executor import imap
 from histoshift.io.files import atomic, data_hash, write_bytes
 from histoshift.io.images.colours import to_srgb
-from histoshift.io.images.photos import encode_image, upright
+from histoshift.io.images.photos import encode_image, is_deep_grey, upright
 
 Pixels = np.ndarray | Image.Image
 
@@ -23,8 +23,7 @@ Pixels = np.ndarray | Image.Image
 def image_pixels(given: Pixels, place: str) -> np.ndarray:
     """An image as grey, RGB or RGBA samples of its own depth. ``place`` says in a message where it was given."""
     if isinstance(given, Image.Image):
-        is_deep = given.mode[0] in "IF"
-        given = upright(given) if is_deep else to_srgb(upright(given), given.info.get("icc_profile"))
+        given = upright(given) if is_deep_grey(given) else to_srgb(upright(given), given.info.get("icc_profile"))
 
     pixels = _checked(np.asarray(given), place)
     return pixels * np.uint8(255) if pixels.dtype == bool else pixels

@@ -1,5 +1,6 @@
 """An image is its content: the bytes of all its files, whatever they are called."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from histoshift.errors import ImageError
@@ -43,9 +44,10 @@ def hash_images(images: ImageSet) -> HashedSet:
     """The same set with the hash of each image. Files that cannot be opened are skipped."""
     if isinstance(images, HashedSet):
         return images
+
     results = list(track(imap(_stamp_and_hash, images.paths), f"Reading {images.origin.name}", len(images)))
-    hashed = images.hashed([str(digest) for _, digest in results], [own for own, _ in results])
-    return hashed.skip({row: str(error) for row, (_, error) in enumerate(results) if isinstance(error, ImageError)})
+    hashed = images.hashed([result.digest for result in results], [result.stamp for result in results])
+    return hashed.skip({row: str(result.error) for row, result in enumerate(results) if result.error})
 
 
 def replaced_since_hashing(images: HashedSet, row: int) -> ImageError | None:
@@ -53,15 +55,6 @@ def replaced_since_hashing(images: HashedSet, row: int) -> ImageError | None:
     if stamp(images.paths[row]) == images.stamps[row]:
         return None
     return ImageError("it changed while histoshift was reading it; run the command again")
-
-
-def _stamp_and_hash(path: Path) -> tuple[str, str | ImageError]:
-    try:
-        return stamp(path), image_hash(path)
-    except ImageError as error:
-        return "", error
-    except (OSError, ValueError) as error:
-        return "", unreadable(error)
 
 
 def short_hashes(images: HashedSet) -> list[str]:
@@ -74,3 +67,21 @@ def content_hash(images: HashedSet) -> str:
     if not images.has_pixels:
         return file_hash(images.origin)
     return data_hash(images.hashes, images.table.to_dict("list"))
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """An image's stamp and hash, or the error that kept them from being found."""
+
+    stamp: str = ""
+    digest: str = ""
+    error: ImageError | None = None
+
+
+def _stamp_and_hash(path: Path) -> _Reading:
+    try:
+        return _Reading(stamp(path), image_hash(path))
+    except ImageError as error:
+        return _Reading(error=error)
+    except (OSError, ValueError) as error:
+        return _Reading(error=unreadable(error))

@@ -18,6 +18,7 @@ _LOST = "skipped_"
 _PICTURE = "tile_rings"
 #: No encoder gives a number this large, and sums of its square would overflow.
 _LARGEST_FEATURE = 1e12
+_REMEDY = "Write it again with 'histoshift embed'."
 
 
 @dataclass(frozen=True)
@@ -72,36 +73,51 @@ def write_features(path: Path, table: pd.DataFrame, features: Features, lost: pd
     arrays |= {_EXTRA + name: array for name, array in features.extras.items()}
     arrays |= {_LOST + name: lost[name].to_numpy(dtype=str) for name in ("image", "case", "reason") if name in lost}
     arrays |= {"features": features.values, "encoder": np.array(features.encoder)}
+
     with atomic(path) as temporary, temporary.open("wb") as file:
         np.savez(file, allow_pickle=False, identity=np.array(features.identity), **arrays)
 
 
 def read_features(path: Path) -> tuple[pd.DataFrame, Features, pd.DataFrame]:
     """The table of images, the features, and the table of lost images in an ``.npz``. Pickled content is refused."""
-    remedy = "Write it again with 'histoshift embed'."
+    arrays = _load_arrays(path)
+    values = arrays["features"]
+    if values.ndim != 2 or not values.size or values.dtype.kind not in "fiu":
+        raise InputError(f"{path}: 'features' must be numbers, one row an image. {_REMEDY}")
+
+    columns = {name: arrays[name].astype(str) for name in _TEXT_COLUMNS if name in arrays}
+    extras = {name.removeprefix(_EXTRA): array for name, array in arrays.items() if name.startswith(_EXTRA)}
+    shapes = {name: array.shape for name, array in columns.items()}
+    shapes |= {name: array.shape[:1] for name, array in extras.items()}
+    if wrong := [name for name, shape in shapes.items() if shape != (len(values),)]:
+        raise InputError(f"{path}: {some(wrong)} must have one entry for each of the {len(values)} rows. {_REMEDY}")
+
+    rows = pd.DataFrame(columns, dtype=object)
+    if "box" not in extras and len(twice := rows["image"][rows["image"].duplicated()].unique()):
+        raise InputError(f"{path} has several rows for {some(twice)}. Give each row a name of its own in 'image'.")
+
+    with np.errstate(over="ignore"):
+        values = values.astype(np.float32, copy=False)
+    features = Features(
+        values=values,
+        owner=pd.factorize(rows["image"])[0],
+        encoder=some(np.unique(arrays["encoder"])),
+        identity=some(np.unique(arrays.get("identity", ""))),
+        extras=extras,
+    )
+    return rows.drop_duplicates("image").reset_index(drop=True), features, _lost_rows(arrays)
+
+
+def _load_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with np.load(path, allow_pickle=False) as file:
             arrays = {name: file[name] for name in file if name != _PICTURE}
     except (ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is damaged, or holds pickled objects. {remedy}") from error
+        raise InputError(f"{path} is damaged, or holds pickled objects. {_REMEDY}") from error
+
     if missing := [name for name in ("features", "image", "encoder") if name not in arrays]:
-        raise InputError(f"{path} has no array named {some(missing)}. {remedy}")
-    values = arrays["features"]
-    if values.ndim != 2 or not values.size or values.dtype.kind not in "fiu":
-        raise InputError(f"{path}: 'features' must be numbers, one row an image. {remedy}")
-    columns = {name: arrays[name].astype(str) for name in _TEXT_COLUMNS if name in arrays}
-    extras = {name.removeprefix(_EXTRA): array for name, array in arrays.items() if name.startswith(_EXTRA)}
-    shapes = {name: array.shape for name, array in columns.items()} | {n: a.shape[:1] for n, a in extras.items()}
-    if wrong := [name for name, shape in shapes.items() if shape != (len(values),)]:
-        raise InputError(f"{path}: {some(wrong)} must have one entry for each of the {len(values)} rows. {remedy}")
-    rows = pd.DataFrame(columns, dtype=object)
-    if "box" not in extras and len(twice := rows["image"][rows["image"].duplicated()].unique()):
-        raise InputError(f"{path} has several rows for {some(twice)}. Give each row a name of its own in 'image'.")
-    encoder, identity = (some(np.unique(arrays.get(name, ""))) for name in ("encoder", "identity"))
-    with np.errstate(over="ignore"):
-        values = values.astype(np.float32, copy=False)
-    features = Features(values, pd.factorize(rows["image"])[0], encoder, identity, extras)
-    return rows.drop_duplicates("image").reset_index(drop=True), features, _lost_rows(arrays)
+        raise InputError(f"{path} has no array named {some(missing)}. {_REMEDY}")
+    return arrays
 
 
 def _lost_rows(arrays: dict[str, np.ndarray]) -> pd.DataFrame:

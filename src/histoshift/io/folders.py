@@ -60,14 +60,14 @@ def _files_under(root: Path) -> Iterator[tuple[str, str]]:
         ancestors |= {here / name: above | {real_path(here / name)} for name in subfolders}
 
         prefix = here.relative_to(root)
-        for name, reason in _among(here, files):
+        for name, reason in _files_in(here, files):
             yield (prefix / name).as_posix(), reason
         for output in outputs:
             for name in _images_in_output(here / output):
                 yield (prefix / output / name).as_posix(), "in a folder that histoshift wrote; give that folder itself"
 
 
-def _among(folder: Path, files: list[str]) -> Iterator[tuple[str, str]]:
+def _files_in(folder: Path, files: list[str]) -> Iterator[tuple[str, str]]:
     """One name a slide: a DICOM slide has a file a level, and a VMS slide has JPEGs, among them its label."""
     names = sorted(name for name in files if not name.startswith(_HIDDEN))
     parts: set[Path] = set()
@@ -88,8 +88,9 @@ def _among(folder: Path, files: list[str]) -> Iterator[tuple[str, str]]:
 def _images_in_output(folder: Path) -> list[str]:
     """Normalised images, and any that someone has put among a run's results."""
     names = (path.relative_to(folder).as_posix() for path in folder.rglob("*"))
-    own = by_products(folder)
-    return [name for name in names if name.lower().endswith(_IMAGE_SUFFIXES) and name not in own and name[0] != "."]
+    images = [name for name in names if name.lower().endswith(_IMAGE_SUFFIXES) and not name.startswith(".")]
+    results = by_products(folder)
+    return [name for name in images if name not in results]
 
 
 def _as_label(folder: str) -> str:

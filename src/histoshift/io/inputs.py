@@ -54,7 +54,8 @@ def read_images(origin: ImagesLike) -> ImageSet:
 def read_unlabelled(origin: ImagesLike) -> ImageSet:
     """Read a target. Its labels and masks are dropped here, so that nothing later can use them."""
     images = read_images(origin)
-    table, lost = (rows.drop(columns=["label", "mask"], errors="ignore") for rows in (images.table, images.lost))
+    table = images.table.drop(columns=["label", "mask"], errors="ignore")
+    lost = images.lost.drop(columns=["label", "mask"], errors="ignore")
     return replace(images, table=table, lost=lost)
 
 
@@ -68,13 +69,16 @@ def read_labelled(origin: ImagesLike, renames: Renames = None, *, strict: bool =
 
 def labelled_rows(images: ImageSet, renames: Renames = None, *, strict: bool = True) -> ImageSet:
     """As ``read_labelled``, for an input that has been read."""
-    labels, origin = images.column("label"), images.origin
+    origin = images.origin
+    labels = images.column("label")
     if not any(labels):
         raise InputError(f"{origin} has no labels. Give a folder with one subfolder a class, or a 'label' column.")
+
     new_names = parse_renames(renames)
     found = sorted(set(labels) - {""})
     if strict and (strangers := sorted(set(new_names) - set(map(fold, found)))):
         raise InputError(f"--classes renames {some(strangers)}, but the labels in {origin} are: {some(found, 20)}.")
+
     table = images.table.assign(label=one_spelling(new_names.get(fold(label), label) for label in labels.tolist()))
     return replace(images, table=table).skip({int(row): NO_LABEL for row in np.flatnonzero(labels == "")})
 
@@ -86,29 +90,39 @@ def with_cases(images: ImageSet, pattern: str | None, *, strict: bool = True) ->
     """
     if pattern is None:
         return images
+
     try:
         found = [re.search(pattern, path.name) for path in images.paths]
     except re.error as error:
         raise SettingError(
             f"--case-pattern '{pattern}' is not a regular expression ({error}). Try '^[^_]+'."
         ) from error
-    cases = [match and match.group(min(1, match.re.groups)) for match in found]
-    cases = (
-        cases if strict else [old or new or "" for new, old in zip(cases, images.column("case").tolist(), strict=True)]
-    )
-    if strict and (lacking := [name for name, case in zip(images.table["image"], cases, strict=True) if not case]):
+
+    cases = [(match and match.group(min(1, match.re.groups))) or "" for match in found]
+    if not strict:
+        cases = [old or new for old, new in zip(images.column("case").tolist(), cases, strict=True)]
+    elif lacking := [name for name, case in zip(images.table["image"], cases, strict=True) if not case]:
         raise InputError(f"--case-pattern finds no case in {some(lacking, 3)} of {images.origin}. Widen the pattern.")
-    return replace(images, table=images.table.assign(case=_case_ids(map(str, cases), images.origin)))
+    return replace(images, table=images.table.assign(case=_case_ids(cases, images.origin)))
 
 
 def with_test_rows(images: ImageSet, test: ImageSet) -> ImageSet:
     """One set of both inputs. The test images keep their names, and the others are named by their full paths."""
     if strangers := set(map(fold, test.column("label"))) - set(map(fold, images.column("label"))):
         raise InputError(f"{test.origin} has labels that {images.origin} lacks: {some(strangers)}. Use --classes.")
+
     parts = [images.table.assign(image=list(map(str, images.paths))), test.table.assign(split="test")]
     table = joined_rows(*parts)
     table = table.assign(**{name: one_spelling(table[name]) for name in ("label", "case") if name in table})
     return ImageSet(images.origin, test.root, table, lost=joined_rows(images.lost, test.lost))
+
+
+def without_test_rows(images: AnySet) -> AnySet:
+    """The rows that a fit may see. The others are skipped."""
+    usable = images.column("split") != "test"
+    if not usable.any():
+        raise InputError(f"Every row of {images.origin} has the split 'test', which no fit uses. Mark some as 'train'.")
+    return images.skip(dict.fromkeys(np.flatnonzero(~usable).tolist(), "a test row, which no fit uses"))
 
 
 def class_counts(images: ImageSet) -> dict[str, int]:
@@ -194,11 +208,3 @@ def _splits(cells: list[str], origin: Path) -> list[str]:
     if odd := sorted({cell for cell in cells if cell and fold(cell) not in _SPLITS}):
         raise InputError(f"{origin}: the 'split' column has {some(odd)}. Use train, val or test.")
     return [_SPLITS.get(fold(cell), "") for cell in cells]
-
-
-def without_test_rows(images: AnySet) -> AnySet:
-    """The rows that a fit may see. The others are skipped."""
-    usable = images.column("split") != "test"
-    if not usable.any():
-        raise InputError(f"Every row of {images.origin} has the split 'test', which no fit uses. Mark some as 'train'.")
-    return images.skip(dict.fromkeys(np.flatnonzero(~usable).tolist(), "a test row, which no fit uses"))

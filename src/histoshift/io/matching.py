@@ -37,6 +37,7 @@ class Named:
         names = images.column("image").tolist()
         if isinstance(images, HashedSet):
             return cls(images.root, names, file_hashes(images))
+
         noted = [cell if len(cell) == HASH_LENGTH and cell.isalnum() else "" for cell in images.column(HASH_COLUMN)]
         hashes = imap(lambda pair: pair[0] or hash_if_present(pair[1]), zip(noted, images.paths, strict=True))
         return cls(images.root, names, list(hashes))
@@ -59,28 +60,29 @@ def match_images(ours: Named, theirs: Named) -> np.ndarray:
     Images match by resolved path; then if one's name ends the other's path and neither has a second such partner,
     which finds them after their folder has moved; and last by content alone.
     """
-    by_path = {_resolved(path): index for index, path in enumerate(theirs.paths)}
-    found = np.array([by_path.get(_resolved(path), -1) for path in ours.paths], dtype=int)
-    matched = enumerate(found.tolist())
-    if replaced := [ours.names[row] for row, index in matched if index >= 0 and _differ(ours, row, theirs, index)]:
+    found = _by_path(ours, theirs)
+    for row, index in _by_ending(ours, theirs, found):
+        found[row] = index
+    for row, index in _by_content(ours, theirs, found):
+        found[row] = index
+    return found
+
+
+def _by_path(ours: Named, theirs: Named) -> np.ndarray:
+    indices = {_resolved(path): index for index, path in enumerate(theirs.paths)}
+    found = np.array([indices.get(_resolved(path), -1) for path in ours.paths], dtype=int)
+
+    matched = [(row, index) for row, index in enumerate(found.tolist()) if index >= 0]
+    if replaced := [ours.names[row] for row, index in matched if _differ(ours, row, theirs, index)]:
         raise InputError(
             f"{some(replaced, 3)} in {ours.root} changed between the run and the labelling, so the two are of "
             "different pictures. Put the earlier files back, or start again with the new ones."
         )
-
-    for row, index in _by_ending(ours, theirs, found):
-        found[row] = index
-
-    spare = defaultdict(list)
-    for index in _unmatched(theirs, found):
-        spare[theirs.hashes[index]].append(index)
-    for row in np.flatnonzero(found < 0).tolist():
-        if ours.hashes[row] and spare[ours.hashes[row]]:
-            found[row] = spare[ours.hashes[row]].pop()
     return found
 
 
 def _by_ending(ours: Named, theirs: Named, found: np.ndarray) -> list[tuple[int, int]]:
+    """Further pairs of a row of ``ours`` and an index of ``theirs``, among those not yet ``found``."""
     by_file_name = defaultdict(list)
     for index in _unmatched(theirs, found):
         by_file_name[_tail(theirs.names[index]).rpartition("/")[2]].append(index)
@@ -99,6 +101,20 @@ def _by_ending(ours: Named, theirs: Named, found: np.ndarray) -> list[tuple[int,
     return [(row, index) for row, index in pairs if rows[row] == indices[index] == 1]
 
 
+def _by_content(ours: Named, theirs: Named, found: np.ndarray) -> list[tuple[int, int]]:
+    """As ``_by_ending``, for images that have the same hash."""
+    spare = defaultdict(list)
+    for index in _unmatched(theirs, found):
+        spare[theirs.hashes[index]].append(index)
+
+    pairs = []
+    for row in np.flatnonzero(found < 0).tolist():
+        digest = ours.hashes[row]
+        if digest and spare[digest]:
+            pairs.append((row, spare[digest].pop()))
+    return pairs
+
+
 def _differ(ours: Named, row: int, theirs: Named, index: int) -> bool:
     return bool(ours.hashes[row] and theirs.hashes[index] and ours.hashes[row] != theirs.hashes[index])
 
@@ -112,5 +128,6 @@ def _resolved(path: Path) -> str:
 
 
 def _tail(name: str) -> str:
+    """A name in the form in which it can be compared with the end of a path, from any system."""
     parts = unicodedata.normalize("NFC", as_cell(name)).casefold().replace("\\", "/").split("/")
     return "".join(f"/{part.strip()}" for part in parts if part not in ("", ".", ".."))

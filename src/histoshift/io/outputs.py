@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from histoshift.io.files import (
-    read_json,
-)
+from histoshift.io.files import read_json
 
 WORK = ".histoshift-work"
 
@@ -22,6 +20,7 @@ def by_products(folder: Path) -> set[str]:
 
 
 def stored_record(folder: Path) -> dict[str, Any] | None:
+    """The folder's ``run.json`` as it is stored, if histoshift wrote one there."""
     try:
         record = read_json(folder / "run.json")
     except (OSError, ValueError, RecursionError):

@@ -1,14 +1,16 @@
 """Outlines from a mask image."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 from scipy import ndimage
-from shapely import affinity
+from shapely import Polygon, affinity
 
 from histoshift.errors import InputError, LimitError
-from histoshift.io.annotations.shapes import MAX_VERTICES, Outline, trace
+from histoshift.io.annotations.limits import MAX_VERTICES
+from histoshift.io.annotations.shapes import Outline, trace
 from histoshift.io.images.photos import FORMATS, MAX_PIXELS
 from histoshift.io.images.slide import Slide
 
@@ -19,7 +21,8 @@ def mask_outlines(path: Path, slide: Slide) -> list[Outline]:
     """Zero is background. Each other value, palette entry or colour is a class, named by that value."""
     values, lossy = _read_values(path)
     height, width = values.shape
-    across, down = slide.width / width, slide.height / height
+    across = slide.width / width
+    down = slide.height / height
     if abs(height * across - slide.height) > 1.5 * max(across, 1):
         raise InputError(
             f"{path} is {width} x {height}, but its image is {slide.width} x {slide.height}. "
@@ -30,21 +33,15 @@ def mask_outlines(path: Path, slide: Slide) -> list[Outline]:
 
     found = np.unique(values[values != 0])
     if lossy or (len(found) > _MOST_MASK_VALUES and found[-1] == 255):  # Soft or compressed edges of one class.
-        values, found = values > max(values.max() / 2, 16), np.array([True])
+        values = values > max(values.max() / 2, 16)
+        found = np.array([True])
     if np.count_nonzero(values[1:] != values[:-1]) > MAX_VERTICES:
         raise LimitError(f"{path} has over {MAX_VERTICES:,} edges, like noise. Give a mask of whole objects.")
-    separate = len(found) > _MOST_MASK_VALUES  # Each object has a number of its own.
-    values = numbers = (values != 0).view(np.uint8) if values.dtype == bool else values
-    numbers, known = (
-        (numbers, range(1, 256))
-        if numbers.dtype == np.uint8
-        else ((np.searchsorted(found, values) + 1) * (values != 0), found)
-    )
+
+    numbers_objects = len(found) > _MOST_MASK_VALUES  # Each object has a number of its own, and all are of one class.
     return [
-        Outline("1" if separate else _value_name(int(value)), affinity.scale(shape, across, down, origin=(0, 0)))
-        for value, box in zip(known, ndimage.find_objects(numbers), strict=False)
-        if box
-        for shape in trace(values[box] == value, (box[1].start, box[0].start))
+        Outline("1" if numbers_objects else _value_name(value), affinity.scale(shape, across, down, origin=(0, 0)))
+        for value, shape in _traced(values, found)
     ]
 
 
@@ -54,6 +51,25 @@ def looks_like_picture(path: Path) -> bool:
         return _is_picture(_read_values(path)[0])
     except (OSError, ValueError, SyntaxError, LimitError):
         return False
+
+
+def _traced(values: np.ndarray, found: np.ndarray) -> Iterator[tuple[int, Polygon]]:
+    """Each patch of one value, with that value. ``found`` has the values besides zero, in order."""
+    if values.dtype == bool:
+        values = (values != 0).view(np.uint8)
+
+    # SciPy finds a box for every number up to the highest, so wider values give way to their ranks.
+    if values.dtype == np.uint8:
+        boxes = dict(enumerate(ndimage.find_objects(values), 1))
+    else:
+        ranks = (np.searchsorted(found, values) + 1) * (values != 0)
+        boxes = dict(zip(found, ndimage.find_objects(ranks), strict=False))
+
+    for value, box in boxes.items():
+        if box:
+            rows, columns = box
+            for shape in trace(values[box] == value, (columns.start, rows.start)):
+                yield int(value), shape
 
 
 def _is_picture(values: np.ndarray) -> bool:
@@ -72,6 +88,7 @@ def _read_values(path: Path) -> tuple[np.ndarray, bool]:
         raise LimitError(
             f"{path} is over {MAX_PIXELS // 10**6} megapixels. Give a smaller mask, or GeoJSON."
         ) from error
+
     if len(image.getbands()) == 1:
         return np.asarray(image), lossy
 

@@ -19,6 +19,7 @@ def mask_rows(images: ImageSet) -> dict[int, str]:
         return {}
     paths = images.paths
     marked = [_is_marked_mask(path, images.root) for path in paths]
+
     not_png = {
         (path.parent, stem(path)): path
         for path, is_mask in zip(paths, marked, strict=True)
@@ -49,7 +50,7 @@ def stem(path: Path) -> str:
 def _files_near(folder: Path) -> dict[str, list[Path]]:
     folders = {folder, *(base / name for base in (folder, folder.parent) for name in _MASK_FOLDERS)}
     by_stem: dict[str, list[Path]] = {}
-    for path in sorted(path for own in folders if own.is_dir() for path in own.iterdir()):
+    for path in sorted(path for place in folders if place.is_dir() for path in place.iterdir()):
         by_stem.setdefault(_MASK_ENDING.sub("", stem(path)), []).append(path)
     return by_stem
 
@@ -57,6 +58,7 @@ def _files_near(folder: Path) -> dict[str, list[Path]]:
 def _mask_of(image: Path, alike: list[Path]) -> Path | None:
     alike = [path for path in alike if path != image]
     outlines = [path for path in alike if path.name.lower().endswith(OUTLINE_SUFFIXES)]
+
     # An archive may hold anything, so it is the last resort.
     found = (
         [path for path in outlines if path.suffix.lower() != ".zip"]
@@ -64,8 +66,10 @@ def _mask_of(image: Path, alike: list[Path]) -> Path | None:
         or [path for path in alike if _is_png_mask(path, image)]
         or outlines
     )
+
     if len(found) > 1:
-        raise InputError(f"{image} has several annotation files ({some(p.name for p in found)}). Name one in a sheet.")
+        names = some(path.name for path in found)
+        raise InputError(f"{image} has several annotation files ({names}). Name one in a sheet.")
     return found[0] if found else None
 
 

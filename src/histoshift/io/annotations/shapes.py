@@ -9,9 +9,6 @@ import shapely
 from shapely import Polygon
 from shapely.geometry.base import BaseGeometry
 
-#: The most in one annotation file or mask.
-MAX_VERTICES = 10_000_000
-
 
 class Outline(NamedTuple):
     """One object or region. ``name`` is its class, or ``""``."""
@@ -32,10 +29,12 @@ def trace(mask: np.ndarray, corner: tuple[int, int] = (0, 0)) -> list[Polygon]:
     doubled = cv2.resize((mask > 0).view(np.uint8), None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
     contours, tree = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     rings = [(contour[:, 0] + 1) // 2 + corner for contour in contours]
+    parents = [int(tree[0, index, 3]) for index in range(len(rings))]
+
     holes: dict[int, list[np.ndarray]] = {}
-    for index, ring in enumerate(rings):
-        holes.setdefault(int(tree[0, index, 3]), []).append(ring)
-    shells = [index for index in range(len(rings)) if tree[0, index, 3] < 0]
+    for ring, parent in zip(rings, parents, strict=True):
+        holes.setdefault(parent, []).append(ring)
+    shells = [index for index, parent in enumerate(parents) if parent < 0]
     return [part for index in shells for part in polygons_of(Polygon(rings[index], holes.get(index)))]
 
 
@@ -47,18 +46,31 @@ def paint(
         points, ring = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(shape)), return_index=True)
         if not len(points):
             continue
-        points = (points - corner) / scale - 0.5
-        (left, top), (right, bottom) = (
-            np.ceil([points.min(axis=0), points.max(axis=0)]).clip(0, canvas.shape[1::-1]).astype(int)
-        )
+
+        points = (points - corner) / scale - 0.5  # Now the pixels' centres are whole numbers.
+        bounds = np.ceil([points.min(axis=0), points.max(axis=0)]).clip(0, canvas.shape[1::-1]).astype(int)
+        (left, top), (right, bottom) = bounds
         if right <= left or bottom <= top:
             continue
-        start, end = points[:-1][ring[:-1] == ring[1:]], points[1:][ring[:-1] == ring[1:]]
-        first, last = np.sort(np.ceil([start[:, 1], end[:, 1]]).clip(top, bottom).astype(int), axis=0)
-        edge = np.repeat(np.arange(len(start)), last - first)
-        rows = np.arange(len(edge)) - np.repeat(np.cumsum(last - first) - last, last - first)
-        (x0, y0), (x1, y1) = start[edge].T, end[edge].T
-        columns = np.ceil(x0 + (rows - y0) * (x1 - x0) / (y1 - y0)).clip(left, right).astype(int)
+
+        is_edge = ring[:-1] == ring[1:]
+        rows, across = _row_crossings(points[:-1][is_edge], points[1:][is_edge], top, bottom)
+        columns = np.ceil(across).clip(left, right).astype(int)
+
+        # A pixel is inside if an odd number of edges cross its row before it.
         crossings = np.zeros((bottom - top, right - left + 1), np.uint8)
         np.add.at(crossings, (rows - top, columns - left), 1)
-        canvas[top:bottom, left:right][(crossings.cumsum(axis=1, dtype=np.uint8)[:, :-1] & 1).view(bool)] = value
+        inside = (crossings.cumsum(axis=1, dtype=np.uint8)[:, :-1] & 1).view(bool)
+        canvas[top:bottom, left:right][inside] = value
+
+
+def _row_crossings(start: np.ndarray, end: np.ndarray, top: int, bottom: int) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the x of each place where an edge from ``start`` to ``end`` meets a row, ``top`` to ``bottom``."""
+    first, last = np.sort(np.ceil([start[:, 1], end[:, 1]]).clip(top, bottom).astype(int), axis=0)
+    counts = last - first
+    edge = np.repeat(np.arange(len(start)), counts)
+    rows = np.arange(len(edge)) - np.repeat(np.cumsum(counts) - last, counts)
+
+    x0, y0 = start[edge].T
+    x1, y1 = end[edge].T
+    return rows, x0 + (rows - y0) * (x1 - x0) / (y1 - y0)

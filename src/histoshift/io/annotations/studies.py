@@ -24,13 +24,28 @@ from histoshift.options import ImagesLike
 log = logging.getLogger(__name__)
 
 UNNAMED = "Object"
+_BACKGROUND = "background"
 _YES = ("yes", "y", "true", "t", "1", "1.0", "x", "✓", "✔", "complete")
 _NO = ("no", "n", "false", "f", "0", "0.0", "-", "", "partial", "incomplete")
 
 
 @dataclass(frozen=True)
 class Annotated:
-    """An image with its outlines. ``region`` is where they apply. If ``complete``, every object there is outlined."""
+    """An image with its outlines.
+
+    Attributes
+    ----------
+    path, width, height, mpp, is_slide
+        The image's file, and what ``open_slide`` says of it.
+    objects : list of Outline
+        What was outlined.
+    region : geometry
+        Where the outlines apply.
+    complete : bool
+        Whether every object in ``region`` is outlined.
+    from_mask : bool
+        Whether the outlines were traced from a mask, so that their classes are its values.
+    """
 
     path: Path
     width: int
@@ -45,9 +60,7 @@ class Annotated:
 
 def read_study(origin: ImagesLike) -> ImageSet:
     """Images with a ``mask`` column, empty where there is none. Masks that lie in a folder are not taken as images."""
-    images = read_images(origin)
-    if not images.has_pixels:
-        raise InputError(f"{images.origin} holds features. Segmentation needs the images.")
+    images = _with_pixels(read_images(origin))
     table = images.table.drop(columns="label", errors="ignore")
     if "complete" in table:
         table["complete"] = _yes_or_no(images, "complete")
@@ -57,9 +70,7 @@ def read_study(origin: ImagesLike) -> ImageSet:
 
 def read_unannotated(origin: ImagesLike) -> ImageSet:
     """Images to segment. The masks in a folder move to ``skipped``."""
-    images = read_unlabelled(origin)
-    if not images.has_pixels:
-        raise InputError(f"{images.origin} holds features. Segmentation needs the images.")
+    images = _with_pixels(read_unlabelled(origin))
     return images.skip(mask_rows(images))
 
 
@@ -67,30 +78,48 @@ def load_annotated(image: Path, mask: Path, mpp: float | None, complete: bool = 
     """Regions of class ``Annotated`` bound the rest, and those of ``Ignore*`` are cut out."""
     with open_slide(image, mpp) as slide:
         outlines = read_outlines(mask, slide)
+
     bounds = [shape for name, shape in outlines if fold(name) == "annotated"]
     ignored = [shape for name, shape in outlines if fold(name).rstrip("*") == "ignore"]
     region = shapely.union_all(bounds or [shapely.box(0, 0, slide.width, slide.height)])
-    region = region - shapely.union_all(ignored) if ignored else region
-    objects = [one for one in outlines if fold(one.name).rstrip("*") not in ("annotated", "ignore")]
-    whole = complete or bool(bounds) or (is_mask_image(mask) and not slide.is_slide)
+    if ignored:
+        region = region - shapely.union_all(ignored)
+
+    from_mask = is_mask_image(mask)
     return Annotated(
-        image, slide.width, slide.height, slide.mpp, slide.is_slide, objects, region, whole, is_mask_image(mask)
+        path=image,
+        width=slide.width,
+        height=slide.height,
+        mpp=slide.mpp,
+        is_slide=slide.is_slide,
+        objects=[outline for outline in outlines if fold(outline.name).rstrip("*") not in ("annotated", "ignore")],
+        region=region,
+        complete=complete or bool(bounds) or (from_mask and not slide.is_slide),
+        from_mask=from_mask,
     )
 
 
 def load_study(images: AnySet, mpp: float | None, complete: bool = False) -> tuple[AnySet, list[Annotated]]:
-    """The rows that have a mask and a readable image, with their outlines. The rest move to ``skipped``."""
+    """The rows that have a mask and a readable image, with their outlines. The rest move to ``skipped``.
+
+    ``mpp`` is for rows that give none. ``complete`` says of all rows that every object is outlined.
+    """
     if not any(images.column("mask")):
         raise InputError(
             f"{images.origin} has no outlines. Give a sheet with 'image' and 'mask' columns, "
             "or put each image's annotation file beside it under the same name."
         )
-    loaded, reasons, whole = [], {}, complete | (images.column("complete") == "yes")
-    for row, (path, mask, own) in enumerate(zip(images.paths, images.column("mask"), images.mpps(mpp), strict=True)):
+
+    is_complete = complete | (images.column("complete") == "yes")
+    mpps = images.mpps(mpp)
+    loaded = []
+    reasons = {}
+    for row, (path, mask) in enumerate(zip(images.paths, images.column("mask"), strict=True)):
+        if not mask:
+            reasons[row] = "no annotation file or mask"
+            continue
         try:
-            if not mask:
-                raise ImageError("no annotation file or mask")
-            loaded.append(load_annotated(path, locate(images.root, mask), own, bool(whole[row])))
+            loaded.append(load_annotated(path, locate(images.root, mask), mpps[row], bool(is_complete[row])))
         except ImageError as error:
             reasons[row] = str(error)
     return images.skip(reasons), loaded
@@ -98,44 +127,80 @@ def load_study(images: AnySet, mpp: float | None, complete: bool = False) -> tup
 
 def named_classes(loaded: list[Annotated], renames: dict[str, str]) -> list[Annotated]:
     """Give each class one name across the study. A class renamed to ``background`` is dropped."""
-    names = {name for one in loaded for name, _ in one.objects}
-    if strangers := sorted(set(renames) - set(map(fold, names))):
+    drawn = _class_names(loaded)
+    if strangers := sorted(set(renames) - set(map(fold, drawn))):
         raise InputError(
-            f"--classes renames {some(strangers)}, but the outlines' classes are: {some(sorted(names), 20)}."
+            f"--classes renames {some(strangers)}, but the outlines' classes are: {some(sorted(set(drawn)), 20)}."
         )
-    # Masks that each have one value mean one class, be it 1, 255 or some other, unless two others or 1 and 2 are used.
-    values = [{name for name, _ in one.objects} for one in loaded if one.from_mask]
-    found = set().union(*values)
-    several = len(found - {"1", "255"}) > 1 or ("1" in found and any(n.isdigit() and 1 < int(n) <= 20 for n in found))
-    unnamed = {""} | (found if all(len(own) <= 1 for own in values) and not several else set())
-    drawn = [name for one in loaded for name, _ in one.objects]
+
+    unnamed = _values_of_one_class(loaded)
     renamed = [renames.get(fold(name), "" if name in unnamed else name) for name in drawn]
-    others = {fold(name): name for name in renamed if name and fold(name) != "background"}
-    if len(others) > 1 and "" in renamed:
+    named = {fold(name): name for name in renamed if name and fold(name) != _BACKGROUND}
+    if len(named) > 1 and "" in renamed:
         raise InputError(
-            f"{renamed.count('')} outlines have no class, and the others have several ({some(others.values())}). "
+            f"{renamed.count('')} outlines have no class, and the others have several ({some(named.values())}). "
             "Give them a class, or delete them."
         )
-    spelt = iter(one_spelling(name or next(iter(others.values()), UNNAMED) for name in renamed))
-    loaded = [replace(one, objects=[Outline(next(spelt), shape) for _, shape in one.objects]) for one in loaded]
-    return [replace(one, objects=[o for o in one.objects if fold(o.name) != "background"]) for one in loaded]
+
+    only_class = next(iter(named.values()), UNNAMED)
+    final = one_spelling(name or only_class for name in renamed)
+    kept = {old: new for old, new in zip(drawn, final, strict=True) if fold(new) != _BACKGROUND}
+    return _renamed(loaded, kept)
 
 
 def as_model_classes(
     loaded: list[Annotated], classes: list[str], learnt: dict[str, str], renames: dict[str, str], origin: Path
 ) -> list[Annotated]:
-    """Name the outlines as a model names its ``classes``. ``learnt`` are the renames that it was trained with."""
-    present = {fold(name) for one in loaded for name, _ in one.objects}
+    """Name the outlines as a model names its ``classes``.
+
+    ``learnt`` are the renames that it was trained with, which ``renames`` override. ``origin`` is for messages.
+    """
+    present = set(map(fold, _class_names(loaded)))
     loaded = named_classes(loaded, {old: new for old, new in learnt.items() if old in present} | renames)
-    ours, theirs = {fold(name): name for name in classes}, {name for one in loaded for name, _ in one.objects}
-    if len(ours) == len(theirs) == 1 and UNNAMED in (*classes, *theirs):
-        ours = {fold(name): classes[0] for name in theirs}
-    if strangers := sorted(name for name in theirs if fold(name) not in ours):
+
+    drawn = set(_class_names(loaded))
+    known = {fold(name): name for name in classes}
+    if len(known) == len(drawn) == 1 and UNNAMED in (*classes, *drawn):
+        known = {fold(name): classes[0] for name in drawn}
+    if strangers := sorted(name for name in drawn if fold(name) not in known):
         raise InputError(
             f"{origin} has outlines of {some(strangers)}, but the model's classes are: {some(classes)}. "
             "Rename them, or give 'evaluate' or 'segment train' --classes old=new or old=background."
         )
-    return [replace(one, objects=[Outline(ours[fold(name)], shape) for name, shape in one.objects]) for one in loaded]
+    return _renamed(loaded, {name: known[fold(name)] for name in drawn})
+
+
+def _class_names(loaded: list[Annotated]) -> list[str]:
+    """The class of every outline."""
+    return [name for image in loaded for name, _ in image.objects]
+
+
+def _renamed(loaded: list[Annotated], new_names: dict[str, str]) -> list[Annotated]:
+    """The same images, with only the outlines whose class has a new name."""
+    return [
+        replace(image, objects=[Outline(new_names[name], shape) for name, shape in image.objects if name in new_names])
+        for image in loaded
+    ]
+
+
+def _values_of_one_class(loaded: list[Annotated]) -> set[str]:
+    """The masks' values, if they all mean one class, and otherwise none.
+
+    Masks that each have one value mean one class, be it 1, 255 or some other, unless two others or 1 and 2 are used.
+    """
+    by_mask = [set(_class_names([image])) for image in loaded if image.from_mask]
+    values = set().union(*by_mask)
+
+    several_in_a_mask = any(len(names) > 1 for names in by_mask)
+    several_unusual = len(values - {"1", "255"}) > 1
+    counted_from_one = "1" in values and any(value.isdigit() and 1 < int(value) <= 20 for value in values)
+    return set() if several_in_a_mask or several_unusual or counted_from_one else values
+
+
+def _with_pixels(images: ImageSet) -> ImageSet:
+    if not images.has_pixels:
+        raise InputError(f"{images.origin} holds features. Segmentation needs the images.")
+    return images
 
 
 def _yes_or_no(images: ImageSet, column: str) -> list[str]:
@@ -167,6 +232,7 @@ def _with_masks_beside(images: ImageSet) -> ImageSet:
     in_use = set(masks)
     paths = images.paths
     images = images.skip({row: f"{why}, but not used" for row, why in reasons.items() if str(paths[row]) not in in_use})
+
     taken = np.array([str(path) in in_use for path in images.paths])
     if taken.any():
         log.info("Taking %s in %s as masks.", counted(int(taken.sum()), "file"), images.origin)

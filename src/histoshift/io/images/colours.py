@@ -15,10 +15,13 @@ def to_8bit(pixels: np.ndarray, peak: float | None = None) -> np.ndarray:
     """
     if pixels.dtype == np.uint8:
         return pixels
+
     peak = float(np.nanmax(pixels)) if peak is None else peak
+    if pixels.dtype.kind == "f" and peak < 2:
+        return rescale(pixels, 1)
+
     tops = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-    top = 1 if pixels.dtype.kind == "f" and peak < 2 else next((top for top in tops if peak <= top), peak)
-    return rescale(pixels, top)
+    return rescale(pixels, next((top for top in tops if peak <= top), peak))
 
 
 def rescale(pixels: np.ndarray, top: float) -> np.ndarray:
@@ -34,10 +37,12 @@ def to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
         alpha = image.getchannel("A")
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
+
     if profile:
         # Viewers, too, show the stored values when a profile is damaged or is for another colour space.
         with suppress(ImageCms.PyCMSError, OSError, ValueError):
             image = _transform(profile, image.mode).apply(image)
+
     if image.mode != "RGB":
         image = image.convert("RGB")
     return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image

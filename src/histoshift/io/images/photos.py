@@ -23,10 +23,13 @@ MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "JPEG2000", "AVIF")
 ORIENTATION = 274
 _TURNS = {
-    number: Image.Transpose[name]
-    for number, name in enumerate(
-        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
-    )
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
 }
 _PNG_BIT_DEPTH_AT = 24
 
@@ -74,8 +77,12 @@ def whole_tiff(pixels: TiffPixels, page: Any) -> np.ndarray:
 def upright(image: Image.Image) -> Image.Image:
     """An image turned as its EXIF tag says."""
     image.load()  # This turns a TIFF, and drops its tag.
-    turn = _TURNS.get(image.getexif().get(ORIENTATION, 1))
-    return image if turn is None else image.transpose(turn)
+    return _turned(image, image.getexif().get(ORIENTATION, 1))
+
+
+def is_deep_grey(image: Image.Image) -> bool:
+    """Whether an image has one channel of over 8 bits, whole or floating."""
+    return image.mode[0] in "IF"
 
 
 def resize(pixels: np.ndarray, width: int, height: int, interpolation: str = "bilinear") -> np.ndarray:
@@ -128,14 +135,21 @@ def _read_with_pillow(path: Path) -> np.ndarray:
 
 
 def _upright_8bit(image: Image.Image, path: Path) -> Image.Image:
-    if (deep := _deep_colour(image, path)) is None:
-        image.load()  # This turns a TIFF, and drops its tag.
-    turn = _TURNS.get(image.getexif().get(ORIENTATION, 1))
-    if deep is not None:
-        image = Image.fromarray(np.dstack([to_8bit(deep[..., :3]), *[to_8bit(deep[..., -1])] * (image.mode == "RGBA")]))
-    # Pillow's exif_transpose writes the tags back, and fails on any that a camera has mistyped.
-    image = image if turn is None else image.transpose(turn)
-    return Image.fromarray(to_8bit(np.asarray(image))) if image.mode[0] in "IF" else image
+    deep = _deep_colour(image, path)
+    if deep is None:
+        image = upright(image)
+        return Image.fromarray(to_8bit(np.asarray(image))) if is_deep_grey(image) else image
+
+    channels = [to_8bit(deep[..., :3])]
+    if image.mode == "RGBA":
+        channels.append(to_8bit(deep[..., -1]))
+    return _turned(Image.fromarray(np.dstack(channels)), image.getexif().get(ORIENTATION, 1))
+
+
+def _turned(image: Image.Image, orientation: int) -> Image.Image:
+    """Pillow's ``exif_transpose`` writes the tags back, and fails on any that a camera has mistyped."""
+    turn = _TURNS.get(orientation)
+    return image if turn is None else image.transpose(turn)
 
 
 def _deep_colour(image: Image.Image, path: Path) -> np.ndarray | None:

@@ -15,17 +15,21 @@ from histoshift.io.images.slide import Slide, square_mpp, true_downsample
 from histoshift.io.images.tiff_pixels import FAILURES
 
 _MISSING_DATA = "some of its data is missing; put the folder or files of the same name beside it"
+#: How many pixels to each side ``_unblending`` looks.
 _REACH = 6
 
 
 class Scanned(Slide):
+    """A slide that OpenSlide reads, cut to the bounds of what was scanned."""
+
     def __init__(self, path: Path) -> None:
         try:
-            self._file = file = openslide.OpenSlide(path)
+            file = openslide.OpenSlide(path)
         except openslide.OpenSlideUnsupportedFormatError as error:
             raise _not_a_slide(path) from error
         except openslide.OpenSlideError as error:
             raise _cause(error) from error
+        self._file = file
 
         # A property whose name is not UTF-8 is listed, but cannot be looked up.
         stated = file.properties
@@ -34,12 +38,14 @@ class Scanned(Slide):
             int(known.get(f"openslide.bounds-{name}", default))
             for name, default in zip(("x", "y", "width", "height"), (0, 0, *file.dimensions), strict=True)
         )
+
         # OpenSlide gives the mean ratio of the levels' sizes, such as 4.0006, but levels are shrunk by 4 and cropped.
         self._ratios = file.level_downsamples
         downsamples = [
             true_downsample(file.dimensions, size, ratio)
             for size, ratio in zip(file.level_dimensions, self._ratios, strict=True)
         ]
+
         mpp = square_mpp(float(known.get("openslide.mpp-x", 0)), float(known.get("openslide.mpp-y", 0)))
         super().__init__(width, height, downsamples, mpp, True)
         self.offset = (x, y)
@@ -79,7 +85,7 @@ class Scanned(Slide):
 def _unblending(shift: float) -> np.ndarray:
     """The filter that undoes a linear interpolation by ``shift`` of a pixel.
 
-    Each pixel came out as ``(1 - s) * own + s * neighbour``, whose inverse is a geometric series. From a downsample
+    Each pixel came out as ``(1 - s) * itself + s * neighbour``, whose inverse is a geometric series. From a downsample
     of 2 on, ``s`` is at most a quarter, and the series has died away within ``_REACH``.
     """
     share = min(abs(shift), 0.25)

@@ -21,11 +21,15 @@ Box = tuple[float, float, float, float]
 class Slide:
     """An image that can be read in parts. Coordinates are full-resolution pixels from the corner of its bounds.
 
+    ``downsamples`` says how much each level is shrunk. ``mpp`` is microns a pixel, or ``None`` if that is not known.
     ``is_slide`` is false for tiles and photos. ``offset`` is where the bounds start in the scanner's own frame.
     """
 
     def __init__(self, width: int, height: int, downsamples: list[float], mpp: float | None, is_slide: bool) -> None:
-        self.width, self.height, self.downsamples, self.is_slide = width, height, downsamples, is_slide
+        self.width = width
+        self.height = height
+        self.downsamples = downsamples
+        self.is_slide = is_slide
         self.mpp = mpp if mpp and PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1] else None
         self.offset = (0, 0)
         self.properties: Mapping[str, str] = {}
@@ -36,23 +40,27 @@ class Slide:
         What lies outside the slide is white or, with ``mirror``, a reflection of what lies inside.
         """
         x, y, width, height = box
-        across, down = width / size[0], height / size[1]
+        across = width / size[0]
+        down = height / size[1]
+
+        # The part of the result that lies on the slide.
         left, right = (min(max(round((edge - x) / across), 0), size[0]) for edge in (0, self.width))
         top, bottom = (min(max(round((edge - y) / down), 0), size[1]) for edge in (0, self.height))
         if right <= left or bottom <= top:
             return np.full((size[1], size[0], 3), 255, np.uint8)
-        level = max((i for i, own in enumerate(self.downsamples) if own <= 1.02 * min(across, down)), default=0)
+
+        level = self._coarsest_level(min(across, down))
         scale = self.downsamples[level]
+        method = cv2.INTER_AREA if across >= scale else cv2.INTER_LINEAR
         rows = max(1, int(_BAND_PIXELS * scale**2 / ((right - left) * across * down)))
         bands = []
         for start in range(top, bottom, rows):
             stop = min(start + rows, bottom)
             x0, x1 = _span(x + left * across, x + right * across, scale, self.width, right - left)
             y0, y1 = _span(y + start * down, y + stop * down, scale, self.height, stop - start)
-            method = cv2.INTER_AREA if across >= scale else cv2.INTER_LINEAR
-            bands.append(
-                cv2.resize(self._pixels(level, x0, y0, x1, y1), (right - left, stop - start), interpolation=method)
-            )
+            band = self._pixels(level, x0, y0, x1, y1)
+            bands.append(cv2.resize(band, (right - left, stop - start), interpolation=method))
+
         border = cv2.BORDER_REFLECT if mirror else cv2.BORDER_CONSTANT
         margins = top, size[1] - bottom, left, size[0] - right
         return cv2.copyMakeBorder(np.vstack(bands), *margins, border, value=(255, 255, 255))
@@ -65,6 +73,11 @@ class Slide:
 
     def close(self) -> None:
         """Release the file."""
+
+    def _coarsest_level(self, shrink: float) -> int:
+        """The smallest level that is fine enough for a picture which is shrunk by ``shrink``."""
+        fine_enough = (level for level, downsample in enumerate(self.downsamples) if downsample <= 1.02 * shrink)
+        return max(fine_enough, default=0)
 
     def _pixels(self, level: int, x0: int, y0: int, x1: int, y1: int) -> np.ndarray:
         """A rectangle in one level's own pixels."""
@@ -99,10 +112,10 @@ def square_mpp(across: float, down: float) -> float:
     return across
 
 
-def true_downsample(full: tuple[int, int], own: tuple[int, int], ratio: float) -> float:
-    """A whole factor, where a level's size ``own`` is just ``full`` divided by it and rounded; else ``ratio``."""
+def true_downsample(full: tuple[int, int], level: tuple[int, int], ratio: float) -> float:
+    """A whole factor, where the size of a ``level`` is just ``full`` divided by it and rounded; else ``ratio``."""
     whole = max(1, round(ratio))
-    return float(whole) if all(abs(a / whole - b) < 1 for a, b in zip(full, own, strict=True)) else ratio
+    return float(whole) if all(abs(a / whole - b) < 1 for a, b in zip(full, level, strict=True)) else ratio
 
 
 def _span(start: float, stop: float, scale: float, length: int, wanted: int) -> tuple[int, int]:
@@ -112,6 +125,7 @@ def _span(start: float, stop: float, scale: float, length: int, wanted: int) -> 
     """
     last = max(1, int(length / scale + 0.01))
     first = min(max(round(start / scale), 0), last - 1)
+
     # Rounding each end could give one pixel more or fewer, and resizing by one pixel blurs them all.
     if abs((stop - start) / scale - wanted) < 0.5 and wanted <= last:
         first = min(first, last - wanted)

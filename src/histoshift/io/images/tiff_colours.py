@@ -46,7 +46,9 @@ class TiffColours:
         self._page = page
         self._profile = profile
         self._count = _COLOUR_SAMPLES[page.photometric]
-        self._peak = self._alpha_peak = 0.0
+        self._peak = 0.0
+        self._alpha_peak = 0.0
+
         samples = channels * page.samplesperpixel
         extras = tuple(page.extrasamples)
         if page.photometric == PHOTOMETRIC.RGB and samples == 4 and not extras:
@@ -133,7 +135,8 @@ def _from_ycbcr(samples: np.ndarray, page: Any) -> np.ndarray:
     if top > 255 >= reference.max():
         reference = reference * np.array([top / 255, top / 255, *[middle / 128, top / 255] * 2], np.float32)
 
-    black, white = reference[::2], reference[1::2]
+    black = reference[::2]
+    white = reference[1::2]
     spans = np.array([top, middle - 1, middle - 1], np.float32)
     luma, cb, cr = np.moveaxis((samples - black) * spans / (white - black), 2, 0)
     r = luma + cr * (2 - 2 * red)

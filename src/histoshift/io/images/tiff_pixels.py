@@ -61,7 +61,7 @@ def segment_shape(page: Any) -> tuple[int, int]:
 
 
 class TiffPixels:
-    """Reading is safe from threads.
+    """One image of a TIFF, at each of its levels. Reading is safe from threads.
 
     ``levels`` holds each level's pages, one a channel, from the finest down. ``profile`` is an ICC profile to apply.
     """
@@ -94,10 +94,12 @@ class TiffPixels:
         result = np.full((y1 - y0, x1 - x0, 3), 255, np.uint8)
         for row in range(y0 // tall, -(-min(y1, page.imagelength) // tall)):
             for column in range(x0 // wide, -(-min(x1, page.imagewidth) // wide)):
-                top, left = max(y0, row * tall), max(x0, column * wide)
-                part = self._segment(level, row * across + column)[
-                    top - row * tall : y1 - row * tall, left - column * wide : x1 - column * wide
-                ]
+                segment = self._segment(level, row * across + column)
+                x = column * wide
+                y = row * tall
+                left = max(x0, x)
+                top = max(y0, y)
+                part = segment[top - y : y1 - y, left - x : x1 - x]
                 result[top - y0 :, left - x0 :][: part.shape[0], : part.shape[1]] = part
         return result
 
@@ -113,11 +115,11 @@ class TiffPixels:
         planes = []
         for page in self._levels[level]:
             separate = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
-            for own in index + np.prod(_grid(page)) * np.arange(separate):
-                data, decode = self._stored(page, int(own))
+            for stored in index + np.prod(_grid(page)) * np.arange(separate):
+                data, decode = self._stored(page, int(stored))
                 if not data:
                     return np.zeros((0, 0, 1), page.dtype), False
-                planes.append(decode(data, int(own), jpegtables=page.jpegtables)[0][0])
+                planes.append(decode(data, int(stored), jpegtables=page.jpegtables)[0][0])
         return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2), _stays_ycbcr(page, data)
 
     def _stored(self, page: Any, index: int) -> tuple[bytes, Any]:

@@ -34,7 +34,8 @@ def open_tiff(path: Path) -> Slide:
         stack.enter_context(file)
         if not file.pages:
             raise ValueError("the file is cut short")
-        series = max(file.series, key=lambda own: own.keyframe.imagewidth * own.keyframe.imagelength)
+
+        series = max(file.series, key=lambda series: series.keyframe.imagewidth * series.keyframe.imagelength)
         page = series.keyframe
         area = page.imagewidth * page.imagelength
         is_photo = area <= PHOTO_PIXELS and len(series.levels) == 1
@@ -56,7 +57,8 @@ def open_tiff(path: Path) -> Slide:
             # A photo must give the same tiles whether or not it was saved as a pyramid.
             return Picture(pixels.region(0, 0, 0, page.imagewidth, page.imagelength), mpp)
 
-        slide = TiffSlide(file, pixels, [(own[0].imagewidth, own[0].imagelength) for own in levels], mpp, not is_photo)
+        sizes = [(pages[0].imagewidth, pages[0].imagelength) for pages in levels]
+        slide = TiffSlide(file, pixels, sizes, mpp, is_slide=not is_photo)
         stack.pop_all()
         return slide
 
@@ -104,7 +106,7 @@ def _levels(series: Any) -> list[list[Any]]:
 def _ome_pixels(file: tifffile.TiffFile) -> Any:
     """The OME description of the widest image, or ``None``."""
     images = ElementTree.fromstring(file.ome_metadata).findall(".//{*}Pixels") if file.is_ome else []
-    return max(images, key=lambda own: int(own.get("SizeX", 0)), default=None)
+    return max(images, key=lambda image: int(image.get("SizeX", 0)), default=None)
 
 
 def _check_complete(file: tifffile.TiffFile, pages: list[Any]) -> None:

@@ -27,6 +27,7 @@ def parse_renames(renames: Renames) -> dict[str, str]:
     """Turn ``old=new,old=new`` into a dictionary from folded old names to new ones."""
     if not isinstance(renames, str):
         return {fold(old): new for old, new in (renames or {}).items()}
+
     pairs = [[side.strip() for side in pair.split("=")] for pair in renames.split(",") if pair.strip()]
     if any(len(pair) != 2 or not all(pair) for pair in pairs):
         raise SettingError(f"Cannot read --classes '{renames}'. Write it as old=new,old=new.")

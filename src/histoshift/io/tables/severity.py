@@ -67,7 +67,7 @@ class Severity:
 
     @property
     def is_graded(self) -> bool:
-        """Whether there are over two steps from the mildest class to the worst."""
+        """Whether there are over two ranks from the mildest class to the worst."""
         return max(self.ranks or [0]) > 1
 
     def levels(self, classes: Sequence[str]) -> np.ndarray:
@@ -94,16 +94,24 @@ class Severity:
             )
 
 
+@dataclass(frozen=True)
+class _Grade:
+    """``grade II`` is number 2 on the scale ``grade``."""
+
+    scale: str
+    number: int
+
+
 def _given_ranks(classes: Sequence[str], order: str | Sequence[str]) -> list[int]:
     """Read ``a,b,c``. Classes that are joined by ``=`` are equally bad."""
     typed = order.split(",") if isinstance(order, str) else list(map(str, order))
-    steps = [step for step in typed if step.strip()]
-    if list(map(fold, steps)) == [NO_ORDER]:
+    entries = [entry for entry in typed if entry.strip()]
+    if list(map(fold, entries)) == [NO_ORDER]:
         return [0] * len(classes)
 
     ranks: dict[str, int] = {}
-    for rank, step in enumerate(steps):
-        for name in [step] if fold(step) in map(fold, classes) else step.split("="):
+    for rank, entry in enumerate(entries):
+        for name in [entry] if fold(entry) in map(fold, classes) else entry.split("="):
             found = find_class(name, classes, "--order")
             if found in ranks:
                 raise SettingError(f"--order names {found} twice. List each class once, from mildest to worst.")
@@ -118,25 +126,32 @@ def _plain_ranks(classes: Sequence[str]) -> list[int] | None:
     """Numbered grades, or one disease, after any class that is normal or benign. Nothing else is beyond doubt."""
     meanings = _meanings(classes)
     grades = [_grade(name) for name in classes]
+    scales = {grade.scale for grade in grades if grade}
+
     if None not in meanings and meanings.count(_DISEASED) == 1:
         keys = [(meaning or 0, 0) for meaning in meanings]
-    elif len({grade[0] for grade in grades if grade}) == 1 and _grades_cover(grades, meanings):
-        keys = [(_DISEASED, grade[1]) if grade else (own or 0, 0) for grade, own in zip(grades, meanings, strict=True)]
+    elif len(scales) == 1 and _grades_cover(grades, meanings):
+        keys = [
+            (_DISEASED, grade.number) if grade else (meaning or 0, 0)
+            for grade, meaning in zip(grades, meanings, strict=True)
+        ]
     else:
         return None
-    steps = sorted(set(keys))
-    return [steps.index(key) for key in keys]
+
+    ordered = sorted(set(keys))
+    return [ordered.index(key) for key in keys]
 
 
-def _grades_cover(grades: list[tuple[str, int] | None], meanings: list[int | None]) -> bool:
+def _grades_cover(grades: list[_Grade | None], meanings: list[int | None]) -> bool:
     """Whether every class is a grade or is plainly healthy."""
     return all(grade or meaning in (_NORMAL, _BENIGN) for grade, meaning in zip(grades, meanings, strict=True))
 
 
 def _only_disease(classes: Sequence[str], ranks: list[int] | None) -> str | None:
-    """The worst class, if it is the worse of two steps or the only class that is named as a disease."""
+    """The worst class, if it is the worse of two ranks or the only class that is named as a disease."""
     if not ranks or ranks.count(max(ranks)) > 1:
         return None
+
     worst = ranks.index(max(ranks))
     meanings = _meanings(classes)
     plain = None not in meanings and meanings.count(_DISEASED) == 1 and meanings[worst] == _DISEASED
@@ -160,15 +175,15 @@ def _meanings(classes: Sequence[str]) -> list[int | None]:
     return [meaning(words) for words in names]
 
 
-def _grade(name: str) -> tuple[str, int] | None:
+def _grade(name: str) -> _Grade | None:
     """The scale and the number of a name such as ``2``, ``G3`` or ``grade II``."""
     match = _GRADE.fullmatch(re.sub(r"(?<=[a-z])[_-]", " ", fold(name)))
     if match is None:
         return None
     scale, number = match.groups()
     if number.isdecimal():
-        return scale, int(number)
-    return (scale, _ROMAN[number]) if scale and number in _ROMAN else None
+        return _Grade(scale, int(number))
+    return _Grade(scale, _ROMAN[number]) if scale and number in _ROMAN else None
 
 
 def _words(name: str) -> list[str]:

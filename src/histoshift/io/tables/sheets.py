@@ -1,4 +1,4 @@
-"""The one sheet reader and the one table writer."""
+"""Sheets in and tables out: ``read_sheet``, then ``write_table``, then the rules for a cell that they share."""
 
 import csv
 import io
@@ -17,11 +17,20 @@ from histoshift.io.files import decode_text, write_bytes
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 COLUMNS = ("image", "label", "case", "mpp", "mask", "stage", "disease", "split", "complete", "site")
-MAX_ROWS, MAX_CELLS, MAX_COLUMNS, MAX_BYTES = 2_000_000, 50_000_000, 16_384, 500_000_000
+
+MAX_ROWS = 2_000_000
+MAX_COLUMNS = 16_384
+MAX_CELLS = 50_000_000
+MAX_BYTES = 500_000_000
+
+#: The header is among this many rows at the top.
 _HEADER_WITHIN = 50
 # A spreadsheet runs a cell that starts with one of these. A leading apostrophe keeps it text.
 _FORMULA = r"'*[=+\-@\t\r]"
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
+
+
+# Reading
 
 
 def read_sheet(path: Path) -> pd.DataFrame:
@@ -61,44 +70,6 @@ def no_image_column(origin: Path, first_row: list[str]) -> InputError:
     return InputError(f"{origin} has no 'image' column ({found}). Name the column of file names 'image'.")
 
 
-def write_table(path: Path, table: pd.DataFrame, *, durable: bool = False) -> None:
-    """Write a CSV file in which text stays text when a spreadsheet opens it."""
-    safe = table.rename(columns=_as_text)
-    for name in safe.columns:
-        if not pd.api.types.is_numeric_dtype(safe[name]):
-            safe[name] = safe[name].map(_as_text)
-    text = safe.to_csv(index=False, float_format="%.7g", lineterminator="\r\n")
-    # Excel reads UTF-8 only after a byte-order mark, and plain ASCII is kinder to scripts without one.
-    write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace"), durable=durable)
-
-
-def with_passed_columns(table: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:
-    """Add the input's own columns to a table of results. One whose name is taken gains the prefix ``input_``."""
-    passed = given.drop(columns="image")
-    for name in [name for name in passed if name in table]:
-        free = f"input_{name}"
-        while free in table or free in passed:
-            free = f"input_{free}"
-        passed = passed.rename(columns={name: free})
-    return pd.concat([table, passed], axis=1)
-
-
-def _as_text(cell: object) -> object:
-    risky = isinstance(cell, str) and re.match(_FORMULA, cell) and not _NUMBER.fullmatch(cell)
-    return f"'{cell}" if risky else cell
-
-
-def plain_cell(cell: object) -> str:
-    """A cell's text, without surrounding space or the apostrophe that kept it from being a formula."""
-    text = "" if cell is None else str(cell).strip().strip("\ufeff\u200b")
-    return text[1:] if text.startswith("'") and re.match(_FORMULA, text) else text
-
-
-def as_cell(text: str) -> str:
-    """What is left of a file's name once it has been written to a table and read again."""
-    return plain_cell(_as_text(text.encode("utf-8", "backslashreplace").decode()))
-
-
 def _check_bytes(size: int, path: Path) -> None:
     if size > MAX_BYTES:
         raise _too_large(path)
@@ -121,7 +92,8 @@ def _too_large(path: Path) -> LimitError:
 
 
 def _header_row(rows: list[list[str]]) -> int | None:
-    return next((i for i, row in enumerate(rows[:_HEADER_WITHIN]) if "image" in map(str.lower, row)), None)
+    headers = (index for index, row in enumerate(rows[:_HEADER_WITHIN]) if "image" in map(str.lower, row))
+    return next(headers, None)
 
 
 def _text_rows(path: Path) -> list[list[str]]:
@@ -160,6 +132,7 @@ def _workbook_rows(path: Path) -> list[list[str]]:
             tabs[tab.title] = [[_shown(cell.value, cell.number_format) for cell in row] for row in rows]
     except (zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError, SyntaxError) as error:
         raise InputError(f"{path} is not a readable xlsx workbook. Save it again as xlsx or CSV.") from error
+
     usable = [title for title, rows in tabs.items() if _header_row(rows) is not None]
     if len(usable) > 1:
         raise InputError(f"{path} has an 'image' column on several tabs ({some(usable)}). Save one tab as a file.")
@@ -171,3 +144,48 @@ def _shown(value: object, number_format: str | None) -> str:
     if isinstance(value, int) and number_format and set(number_format) == {"0"}:
         return str(value).zfill(len(number_format))
     return plain_cell(value)
+
+
+# Writing
+
+
+def write_table(path: Path, table: pd.DataFrame, *, durable: bool = False) -> None:
+    """Write a CSV file in which text stays text when a spreadsheet opens it."""
+    safe = table.rename(columns=_not_a_formula)
+    for name in safe.columns:
+        if not pd.api.types.is_numeric_dtype(safe[name]):
+            safe[name] = safe[name].map(_not_a_formula)
+
+    text = safe.to_csv(index=False, float_format="%.7g", lineterminator="\r\n")
+    # Excel reads UTF-8 only after a byte-order mark, and plain ASCII is kinder to scripts without one.
+    write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace"), durable=durable)
+
+
+def with_passed_columns(table: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:
+    """Add the input's own columns to a table of results. One whose name is taken gains the prefix ``input_``."""
+    passed = given.drop(columns="image")
+    for name in [name for name in passed if name in table]:
+        free = f"input_{name}"
+        while free in table or free in passed:
+            free = f"input_{free}"
+        passed = passed.rename(columns={name: free})
+    return pd.concat([table, passed], axis=1)
+
+
+# Cells: what writing does to a text, and how reading undoes it
+
+
+def _not_a_formula(cell: object) -> object:
+    risky = isinstance(cell, str) and re.match(_FORMULA, cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if risky else cell
+
+
+def plain_cell(cell: object) -> str:
+    """A cell's text, without surrounding space or the apostrophe that kept it from being a formula."""
+    text = "" if cell is None else str(cell).strip().strip("\ufeff\u200b")
+    return text[1:] if text.startswith("'") and re.match(_FORMULA, text) else text
+
+
+def as_cell(text: str) -> str:
+    """What is left of a file's name once it has been written to a table and read again."""
+    return plain_cell(_not_a_formula(text.encode("utf-8", "backslashreplace").decode()))

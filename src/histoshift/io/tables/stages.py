@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +12,32 @@ from histoshift.io.image_sets import ImageSet
 from histoshift.io.tables.labels import fold
 
 StageOrder = str | Sequence[str] | None
-_UNITS = {"minutes?|mins?": 1 / 1440, "hours?|hrs?|h": 1 / 24, "days?|d|dpi": 1, "weeks?|wks?|w|wpi": 7}
-_UNITS |= {"months?|mos?|mths?": 30, "years?|yrs?|y": 365}
+
+#: The days in each unit of time, by its spellings.
+_UNITS = {
+    "minutes?|mins?": 1 / 1440,
+    "hours?|hrs?|h": 1 / 24,
+    "days?|d|dpi": 1,
+    "weeks?|wks?|w|wpi": 7,
+    "months?|mos?|mths?": 30,
+    "years?|yrs?|y": 365,
+}
 _DAYS = {re.compile(rf"(?<![a-z])({unit})(?![a-z])"): days for unit, days in _UNITS.items()}
 _HEALTHY = "healthy|normal|controls?|ctrl|sham|baseline|contralateral"
 _NEUTRAL = "operated|operation|surgery|negative|age|matched|group|tissue|kidney|side|mouse|mice|rats?|donors?|patients?"
 _MISSING = r"n[/.]?[ad]|nan|null|unknown|missing|\?+"
 _EARLIER = "pre|before|prior|naive|untreated"
-_FIRST, _UNKNOWN = (-np.inf,), (np.inf,)
+
+# Where a stage with no number goes: a healthy one, and any other.
+_FIRST = (-np.inf,)
+_UNKNOWN = (np.inf,)
+
+
+class _StageKey(NamedTuple):
+    """A stage's ``order``, and the ``words`` that it has besides its number and unit. Equal keys are one stage."""
+
+    order: tuple[float, ...]
+    words: str
 
 
 def stage_order(stage: str) -> tuple[float, ...]:
@@ -51,6 +70,7 @@ def ordered_stages(images: ImageSet, given: StageOrder = None, known: StageOrder
     order = _listed(known if given is None else given)
     places = {stage: find_stage(stage, order) for stage in stages}
     lacking = sorted(stage for stage, place in places.items() if place is None)
+
     if not lacking:
         spelling = {places[stage]: stage for stage in reversed(stages)}
         return [spelling.get(place, name) for place, name in enumerate(order)]
@@ -73,6 +93,7 @@ def stage_ranks(images: ImageSet, order: StageOrder = None) -> np.ndarray:
     stages = images.column("stage").tolist()
     if not all(stages):
         raise InputError(f"{images.origin}: {images.column('image')[stages.index('')]} has no stage. Fill it in.")
+
     ordered = ordered_stages(images, order)
     places = {stage: find_stage(stage, ordered) for stage in set(stages)}
     return np.unique(np.array([places[stage] for stage in stages]), return_inverse=True)[1]
@@ -83,6 +104,7 @@ def controls(images: ImageSet, diseases: Iterable[str] = ()) -> np.ndarray:
     cells = images.column("disease").tolist()
     known = set(map(fold, diseases)) - {""}
     named = known | {fold(cell) for cell in set(cells) if not _has_word(_HEALTHY, cell)}
+
     answers = {cell: False if fold(cell) in known else _is_control(cell, named) for cell in set(cells)}
     if unclear := sorted(f"'{cell}'" for cell, answer in answers.items() if answer is None):
         raise InputError(
@@ -97,6 +119,7 @@ def _is_control(disease: str, named: set[str]) -> bool | None:
     text = fold(disease)
     if text in ("", "-", "none", "no disease") or _says_healthy(text):
         return True
+
     paired = re.fullmatch(r"(.+?)[\s_-]+(?:controls?|ctrl|sham|contralateral)|sham[\s_-]+(.+)", text)
     if paired and (paired[1] or paired[2]) in named:
         return True
@@ -127,39 +150,52 @@ def _listed(order: StageOrder) -> list[str]:
 def _beyond_doubt(stages: list[str]) -> bool:
     """Whether ``stage_order`` is the only way to order these stages."""
     keys = {stage: _stage_key(stage) for stage in stages}
-    orders = sorted(order for order, _ in set(keys.values()))
+    orders = sorted(key.order for key in set(keys.values()))
     if len(orders) == 1:
         return True
-    if len(set(orders)) < len(orders) or any(_has_word(_EARLIER, stage) for stage in stages if keys[stage][0] != (0,)):
+
+    has_ties = len(set(orders)) < len(orders)
+    may_be_earlier = any(_has_word(_EARLIER, stage) for stage in stages if keys[stage].order != (0,))
+    if has_ties or may_be_earlier:
         return False
+
     if _UNKNOWN in orders:
-        unnumbered = next(stage for stage in stages if keys[stage][0] == _UNKNOWN)
+        unnumbered = next(stage for stage in stages if keys[stage].order == _UNKNOWN)
         return orders == [_FIRST, _UNKNOWN] and not _may_be_healthy(unnumbered)
     if orders[0] == _FIRST and orders[1][0] < 0:
         return False
     if all(re.fullmatch(r"\d{4}-\d\d-\d\d", stage) for stage in stages):
         return True
+
     # Of several numbers, as in 3+5 and 4+3, the first need not count most.
     rising = all(a <= b for lower, higher in pairwise(orders) for a, b in zip(lower, higher, strict=False))
     return rising and _one_scale(keys)
 
 
-def _stage_key(stage: str) -> tuple[tuple[float, ...], str]:
-    """Its order, and whatever else it says besides its number and unit. ``sham day 14`` is not ``day 14``."""
+def _stage_key(stage: str) -> _StageKey:
+    """``Day 14`` is ``week 2``, but ``sham day 14`` is not."""
     order = stage_order(stage)
-    plain = [*_UNITS, "stage|grade", *[_HEALTHY] * (order[0] <= 0)]
-    words = rf"(?<![a-z])({'|'.join(plain)})(?![a-z])|[\s\d_.,-]"
-    return order, re.sub(words, "", fold(stage)) if order != _UNKNOWN else fold(stage)
+    if order == _UNKNOWN:
+        return _StageKey(order, fold(stage))
+
+    plain_words = [*_UNITS, "stage|grade"]
+    if order[0] <= 0:
+        plain_words.append(_HEALTHY)
+    plain = rf"(?<![a-z])({'|'.join(plain_words)})(?![a-z])|[\s\d_.,-]"
+    return _StageKey(order, re.sub(plain, "", fold(stage)))
 
 
 def _units(stage: str) -> list[float]:
+    """The days in each unit of time that a stage names."""
     return [days for unit, days in _DAYS.items() if unit.search(fold(stage))]
 
 
-def _one_scale(keys: dict[str, tuple[tuple[float, ...], str]]) -> bool:
+def _one_scale(keys: dict[str, _StageKey]) -> bool:
     """Whether the stages' numbers compare. A word beside a number may be a unit that is not known here."""
-    numbered = {stage: key for stage, key in keys.items() if 0 < abs(key[0][0]) < np.inf}
+    numbered = {stage: key for stage, key in keys.items() if 0 < abs(key.order[0]) < np.inf}
     if any(map(_units, numbered)):
-        return all(len(_units(stage)) == 1 or not (_units(stage) or words) for stage, (_, words) in numbered.items())
-    numbers = sorted({order[0] for order, _ in numbered.values()})
-    return len({words for _, words in numbered.values()}) < 2 or numbers == list(range(1, len(numbers) + 1))
+        return all(len(_units(stage)) == 1 or not (_units(stage) or key.words) for stage, key in numbered.items())
+
+    numbers = sorted({key.order[0] for key in numbered.values()})
+    same_words = len({key.words for key in numbered.values()}) < 2
+    return same_words or numbers == list(range(1, len(numbers) + 1))
