@@ -1,6 +1,7 @@
 """DAN, JAN and CDAN: a classifier whose 256-wide layer is also trained to look the same at both sites."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,14 +14,21 @@ from histoshift.networks.classifier import Classifier
 from histoshift.networks.training import Schedule
 
 _WIDTH = 256
+_CRITIC_WIDTH = 1024
+#: Of JAN's Gaussian kernel on class probabilities.
+_OUTPUT_SIGMA = 0.92
 
 
 class SourceOnly(Classifier):
     """DAN's network and schedule with no second loss. It never sees the target."""
 
-    #: The published optimiser. Its decay, and CDAN's ramp, are stretched over however many steps are run.
-    schedule = Schedule(5, 32, "nesterov", 0.003, "inverse", slowing=3, weight_decay=5e-4)
+    #: The published optimiser. Its decay, and CDAN's ramp, are stretched over however many updates are made.
+    schedule = Schedule(
+        epochs=5, batch=32, optimiser="nesterov", rate=0.003, decay="inverse", slowing=3, weight_decay=5e-4
+    )
+    #: Whether a batch also has ``target`` pixels.
     adapts = False
+    #: Whether the 256-wide layer is batch-normalised.
     batch_norm = False
 
     def __init__(self, backbone: Backbone, classes: int) -> None:
@@ -31,7 +39,9 @@ class SourceOnly(Classifier):
 
     def forward(self, batch: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
         split = len(batch["pixels"])
-        pooled = self.backbone(torch.cat([batch["pixels"], batch["target"]]) if self.adapts else batch["pixels"])
+        pixels = torch.cat([batch["pixels"], batch["target"]]) if self.adapts else batch["pixels"]
+        pooled = self.backbone(pixels)
+
         with torch.autocast(pooled.device.type, enabled=False):
             features = self.bottleneck(pooled)
             logits = self.head(features)
@@ -49,8 +59,11 @@ class SourceOnly(Classifier):
         return {"backbone": 0.1}
 
     def layers(self) -> dict[str, nn.Linear]:
-        linear, norm = self.bottleneck[:2]
-        return {"bottleneck": fuse_linear_bn_eval(linear, norm) if self.batch_norm else linear, "head": self.head}  # type: ignore
+        linear: Any = self.bottleneck[0]
+        norm: Any = self.bottleneck[1]
+        if self.batch_norm:
+            linear = fuse_linear_bn_eval(linear, norm)
+        return {"bottleneck": linear, "head": self.head}
 
 
 class DAN(SourceOnly):
@@ -65,32 +78,49 @@ class DAN(SourceOnly):
 class JAN(SourceOnly):
     """Joint adaptation network (Long et al. 2017): an MMD on features and class probabilities together."""
 
-    adapts = batch_norm = True
+    adapts = True
+    batch_norm = True
 
     def transfer(self, features: Tensor, logits: Tensor, split: int, progress: float) -> Tensor:
-        on_outputs = losses.gaussian_sum(losses.pairwise_squared(logits.softmax(dim=1)), [2 * 0.92**2])
-        return losses.quadratic_mmd(losses.five_kernels(features) * on_outputs, split)
+        output_distances = losses.pairwise_squared(logits.softmax(dim=1))
+        output_kernel = losses.gaussian_sum(output_distances, [2 * _OUTPUT_SIGMA**2])
+        joint_kernel = losses.five_kernels(features) * output_kernel
+        return losses.quadratic_mmd(joint_kernel, split)
 
 
 class CDAN(SourceOnly):
     """Conditional domain adversarial network with entropy weights, CDAN+E (Long et al. 2018)."""
 
-    schedule = Schedule(5, 36, "nesterov", 0.01, "inverse", slowing=10, weight_decay=5e-4)
+    schedule = Schedule(
+        epochs=5, batch=36, optimiser="nesterov", rate=0.01, decay="inverse", slowing=10, weight_decay=5e-4
+    )
     adapts = True
 
     def __init__(self, backbone: Backbone, classes: int) -> None:
         super().__init__(backbone, classes)
-        hidden = [
-            part for size in (_WIDTH * classes, 1024) for part in (nn.Linear(size, 1024), nn.ReLU(), nn.Dropout())
-        ]
-        self.critic = nn.Sequential(*hidden, nn.Linear(1024, 1))
+        self.critic = nn.Sequential(
+            nn.Linear(_WIDTH * classes, _CRITIC_WIDTH),
+            nn.ReLU(),
+            nn.Dropout(),
+            nn.Linear(_CRITIC_WIDTH, _CRITIC_WIDTH),
+            nn.ReLU(),
+            nn.Dropout(),
+            nn.Linear(_CRITIC_WIDTH, 1),
+        )
 
     def transfer(self, features: Tensor, logits: Tensor, split: int, progress: float) -> Tensor:
+        """The critic's error in telling the sites apart, which the reversed gradient makes the network raise."""
         strength = 2 / (1 + math.exp(-10 * progress)) - 1
-        joint = losses.multilinear_map(losses.reversed_gradient(features, strength), logits.softmax(dim=1).detach())
-        verdicts = self.critic(joint)[:, 0]
+        reversed_features = losses.reversed_gradient(features, strength)
+        probabilities = logits.softmax(dim=1).detach()
+        site_logits = self.critic(losses.multilinear_map(reversed_features, probabilities))[:, 0]
+
         in_target = (torch.arange(len(features), device=features.device) >= split).float()
-        errors = functional.binary_cross_entropy_with_logits(verdicts, in_target, reduction="none")
-        weights = 1 + torch.exp(-losses.reversed_gradient(losses.entropy(logits), strength))
-        sites = slice(split), slice(split, None)
-        return torch.stack([weights[site] @ errors[site] / weights[site].sum().detach() for site in sites]).mean()
+        errors = functional.binary_cross_entropy_with_logits(site_logits, in_target, reduction="none")
+
+        # An image counts for more the surer the classifier is of it, and each site counts the same.
+        entropy = losses.reversed_gradient(losses.entropy(logits), strength)
+        weights = 1 + torch.exp(-entropy)
+        sites = [slice(split), slice(split, None)]
+        site_errors = [weights[site] @ errors[site] / weights[site].sum().detach() for site in sites]
+        return torch.stack(site_errors).mean()

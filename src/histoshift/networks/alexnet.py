@@ -13,11 +13,12 @@ from torchvision.models import AlexNet, AlexNet_Weights
 
 from histoshift.errors import WeightsError
 from histoshift.io.files import cache_folder
-from histoshift.networks.training import save_tensors
+from histoshift.networks.checkpoints import save_tensors
 
 log = logging.getLogger(__name__)
 
 _USUAL = {"input_size": (3, 224, 224), "interpolation": "bilinear", "classifier": "classifier.6"}
+#: timm reads this name from the module of each model that is registered.
 default_cfgs = timm.models.generate_default_cfgs({"alexnet": _USUAL})
 
 
@@ -43,9 +44,10 @@ def alexnet(pretrained: bool = False, **options: Any) -> nn.Module:
 
 
 def as_safetensors(weights: Path, converted: Path) -> Path:
-    """Any file of weights as a safetensors file. Only tensors are read from it, so no code in it runs."""
+    """Write any file of weights to ``converted`` as safetensors. Only tensors are read, so no code in it runs."""
     if not weights.is_file():
         raise WeightsError(f"{weights} is not a file. Give --weights a .pth or .safetensors file.")
+
     try:
         state = timm.models.load_state_dict(str(weights), weights_only=True)
         save_tensors(converted, {name: tensor.clone() for name, tensor in state.items()})
@@ -56,15 +58,19 @@ def as_safetensors(weights: Path, converted: Path) -> Path:
 
 def downloaded_alexnet() -> Path:
     """torchvision's ImageNet weights, fetched once."""
-    kept, url = cache_folder() / "alexnet.safetensors", AlexNet_Weights.IMAGENET1K_V1.url
-    if not kept.exists():
-        log.info("Downloading AlexNet's weights. This happens once.")
-        with TemporaryDirectory() as folder:
-            try:
-                torch.hub.download_url_to_file(url, f"{folder}/a.pth", url.rpartition("-")[2][:-4], progress=False)
-            except (OSError, RuntimeError) as error:
-                raise WeightsError(
-                    f"AlexNet's weights could not be downloaded. Fetch {url}, and give it to finetune as --weights."
-                ) from error
-            as_safetensors(Path(folder) / "a.pth", kept)
-    return kept
+    kept = cache_folder() / "alexnet.safetensors"
+    if kept.exists():
+        return kept
+
+    log.info("Downloading AlexNet's weights. This happens once.")
+    url = AlexNet_Weights.IMAGENET1K_V1.url
+    hash_prefix = url.rpartition("-")[2].removesuffix(".pth")
+    with TemporaryDirectory() as folder:
+        downloaded = Path(folder) / "alexnet.pth"
+        try:
+            torch.hub.download_url_to_file(url, str(downloaded), hash_prefix, progress=False)
+        except (OSError, RuntimeError) as error:
+            raise WeightsError(
+                f"AlexNet's weights could not be downloaded. Fetch {url}, and give it to finetune as --weights."
+            ) from error
+        return as_safetensors(downloaded, kept)

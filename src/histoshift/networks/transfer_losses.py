@@ -19,26 +19,40 @@ def gaussian_sum(squared: Tensor, widths: Sequence[float | Tensor]) -> Tensor:
 
 def five_kernels(rows: Tensor, *, distinct: bool = False) -> Tensor:
     """Gaussians of 1/4 to 4 times the mean squared distance, taken over all pairs or only ``distinct`` ones."""
-    squared, count = pairwise_squared(rows), len(rows)
-    mean = squared.detach().sum() / (count * (count - distinct)) + 1e-12
+    squared = pairwise_squared(rows)
+    count = len(rows)
+    pairs = count * (count - 1) if distinct else count * count
+    mean = squared.detach().sum() / pairs + 1e-12
     return gaussian_sum(squared, [mean * 2.0**power for power in range(-2, 3)])
 
 
 def quadratic_mmd(kernel: Tensor, split: int, *, unbiased: bool = True) -> Tensor:
-    """The squared maximum mean discrepancy between the first ``split`` rows of a kernel matrix and the rest."""
+    """The squared maximum mean discrepancy between the first ``split`` rows of a kernel matrix and the rest.
+
+    The ``unbiased`` estimate leaves out each row's pair with itself.
+    """
 
     def within(block: Tensor) -> Tensor:
-        return (block.sum() - block.trace()) / (len(block) * (len(block) - 1)) if unbiased else block.mean()
+        if not unbiased:
+            return block.mean()
+        pairs = len(block) * (len(block) - 1)
+        return (block.sum() - block.trace()) / pairs
 
-    return within(kernel[:split, :split]) + within(kernel[split:, split:]) - 2 * kernel[:split, split:].mean()
+    source = kernel[:split, :split]
+    target = kernel[split:, split:]
+    across = kernel[:split, split:]
+    return within(source) + within(target) - 2 * across.mean()
 
 
 def linear_mmd(kernel: Tensor, split: int) -> Tensor:
     """The linear-time estimate of the same: each row is paired with the next. Rows without a partner are left out."""
-    ours = torch.arange(min(split, len(kernel) - split), device=kernel.device)
-    following, theirs = ours.roll(-1), ours + split
-    same = kernel[ours, following] + kernel[theirs, following + split]
-    return (same - kernel[ours, following + split] - kernel[following, theirs]).mean()
+    source = torch.arange(min(split, len(kernel) - split), device=kernel.device)
+    next_source = source.roll(-1)
+    target = source + split
+    next_target = next_source + split
+
+    within = kernel[source, next_source] + kernel[target, next_target]
+    return (within - kernel[source, next_target] - kernel[next_source, target]).mean()
 
 
 def entropy(logits: Tensor) -> Tensor:
