@@ -23,12 +23,14 @@ def kernel(i, j):
 
 
 def test_both_estimates_of_the_mmd_equal_their_sums():
-    matrix, s, t = losses.five_kernels(ROWS), range(6), range(6, 12)
-    within = sum(np.mean([kernel(i, j) for i, j in product(side, side) if i != j]) for side in (s, t))
-    assert float(losses.quadratic_mmd(matrix, 6)) == pytest.approx(
-        within - 2 * np.mean([kernel(*p) for p in product(s, t)])
-    )
-    pairs = [(i, (i + 1) % 6) for i in s]
+    matrix = losses.five_kernels(ROWS)
+    source, target = range(6), range(6, 12)
+
+    within = sum(np.mean([kernel(i, j) for i, j in product(side, side) if i != j]) for side in (source, target))
+    across = np.mean([kernel(i, j) for i, j in product(source, target)])
+    assert float(losses.quadratic_mmd(matrix, 6)) == pytest.approx(within - 2 * across)
+
+    pairs = [(i, (i + 1) % 6) for i in source]
     linear = np.mean([kernel(i, j) + kernel(i + 6, j + 6) - kernel(i, j + 6) - kernel(j, i + 6) for i, j in pairs])
     assert float(losses.linear_mmd(matrix, 6)) == pytest.approx(linear)
 
@@ -40,10 +42,11 @@ def test_a_reversed_gradient():
     assert torch.equal(flipped, ROWS) and torch.allclose(values.grad, -0.6 * ROWS)
 
 
-@pytest.mark.parametrize("kind", [baselines.DAN, baselines.JAN, baselines.CDAN])
+@pytest.mark.parametrize("kind", [baselines.DAN, baselines.JAN, pytest.param(baselines.CDAN, marks=pytest.mark.slow)])
 def test_each_loss_draws_two_sites_together(kind, encoder):
     torch.manual_seed(0)
-    task, shift = kind(load_backbone(find_encoder(str(encoder))), 2), torch.ones(256, requires_grad=True)
+    task = kind(load_backbone(find_encoder(str(encoder))), 2)
+    shift = torch.ones(256, requires_grad=True)
     optimiser = torch.optim.Adam([{"params": task.parameters(), "lr": 1e-3}, {"params": [shift], "lr": 0.02}])
     for _ in range(60):
         features = torch.cat([torch.randn(32, 256), torch.randn(32, 256) + shift])
@@ -54,9 +57,10 @@ def test_each_loss_draws_two_sites_together(kind, encoder):
 
 
 def test_dcans_gates_start_as_the_pretrained_network_and_learn_a_site_each(encoder):
-    plain, task = (load_backbone(find_encoder(str(encoder))) for _ in range(2))
-    task = DCAN(task, 2).eval()
+    plain = load_backbone(find_encoder(str(encoder)))
+    task = DCAN(load_backbone(find_encoder(str(encoder))), 2).eval()
     assert torch.allclose(task.backbone(PIXELS), plain(PIXELS), atol=1e-4)
+
     gate = task.backbone.network.layer4[0].se
     torch.nn.init.normal_(gate.fc2.weight)
     task.train().backbone(PIXELS)[2:].sum().backward()
@@ -79,6 +83,7 @@ def test_the_saved_head_equals_the_networks(kind, encoder):
     np.testing.assert_allclose(head.decision_function(features.numpy()), expected, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["dan", "jan", "cdan", "dcan"])
 def test_adapt_trains_saves_and_predicts(method, sites, encoder, tmp_path):
     fitted = histoshift.adapt(

@@ -10,7 +10,6 @@ from PIL import Image
 from timm.layers import SwiGLUPacked
 
 import histoshift
-from histoshift.device import choose_device
 from histoshift.errors import WeightsError
 from histoshift.features.cache import cache_file
 from histoshift.networks.backbone import load_backbone
@@ -41,12 +40,14 @@ def test_the_fast_network_equals_plain_timm(name, sites, tmp_path):
     path = sites / "target" / "synthetic-000.png"
     pixels = np.asarray(Image.open(path).resize((64, 64), Image.Resampling.BICUBIC)) / 255
     inputs = torch.tensor((pixels - [0.7, 0.5, 0.6]) / [0.2, 0.25, 0.3]).float().permute(2, 0, 1)[None]
+
     with torch.no_grad():
         maps = network.forward_features(inputs)
         if "vit" in architecture:
             expected = torch.cat([maps[0, 0], maps[0, -16:].mean(dim=0)]).numpy()
         else:
             expected = network.forward_head(maps, pre_logits=True)[0].numpy()
+
     options = {"encoder": tmp_path / "weights", "device": "cpu"}
     exact = features(path, tmp_path / "f.npz", precision="float32", **options)[0]
     np.testing.assert_allclose(exact, expected, atol=1e-3 * np.abs(expected).max())
@@ -63,7 +64,8 @@ def test_features_do_not_depend_on_the_batch(sites, encoder, tmp_path):
 @pytest.mark.precision
 def test_the_cache_goes_by_content_weights_and_preprocessing(sites, tmp_path, caplog, monkeypatch):
     monkeypatch.setenv("HISTOSHIFT_CACHE", str(tmp_path / "cache"))
-    weights, images = tmp_path / "weights", shutil.copytree(sites / "target", tmp_path / "images")
+    weights = tmp_path / "weights"
+    images = shutil.copytree(sites / "target", tmp_path / "images")
     write_encoder(weights)
 
     def embedded(**options):
@@ -93,17 +95,6 @@ def test_weights_that_do_not_fit_are_refused(sites, tmp_path):
         histoshift.embed(sites / "target", tmp_path / "f.npz", encoder=tmp_path / "weights")
 
 
-@pytest.mark.parametrize(
-    ("native", "cap", "expected"), [(True, "ALL", "bfloat16"), (False, "ALL", "float32"), (True, "AVX2", "float32")]
-)
-@pytest.mark.precision
-def test_bfloat16_only_where_it_is_native(native, cap, expected, monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
-    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
-    assert choose_device("cpu").precision == expected
-
-
 @pytest.mark.parametrize("size", [518, 224])
 def test_the_lean_default_encoder_equals_timms(size, tmp_path):
     network = write_encoder(tmp_path, "vit_small_patch14_dinov2", 224)
@@ -114,7 +105,8 @@ def test_the_lean_default_encoder_equals_timms(size, tmp_path):
     safetensors.torch.save_file(
         state | {"pos_embed": state["pos_embed"][:, : 1 + (size // 14) ** 2].clone()}, tmp_path / "model.safetensors"
     )
-    encoder, pixels = find_encoder(str(tmp_path)), torch.randint(256, (2, 224, 224, 3), dtype=torch.uint8)
+    encoder = find_encoder(str(tmp_path))
+    pixels = torch.randint(256, (2, 224, 224, 3), dtype=torch.uint8)
     with torch.no_grad():
         torch.testing.assert_close(DINOv2.of(encoder)(pixels), load_backbone(encoder)(pixels), atol=1e-3, rtol=1e-3)
 

@@ -24,12 +24,12 @@ histoshift.errors.HistoshiftError, histoshift.progress.listen, histoshift.method
 
 @pytest.mark.precision
 def test_bfloat16_embeds_on_any_processor(sites, encoder, tmp_path):
-    exact, rough = (
-        np.load(histoshift.embed(sites / "target", tmp_path / f"{p}.npz", encoder=encoder, precision=p).path)[
-            "features"
-        ]
-        for p in ("float32", "bfloat16")
-    )
+    def features(precision):
+        result = histoshift.embed(sites / "target", tmp_path / f"{precision}.npz", encoder=encoder, precision=precision)
+        return np.load(result.path)["features"]
+
+    exact = features("float32")
+    rough = features("bfloat16")
     assert 0 < np.linalg.norm(exact - rough) < 0.05 * np.linalg.norm(exact)
 
 

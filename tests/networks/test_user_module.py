@@ -142,6 +142,12 @@ def test_what_gives_no_features_is_refused_in_one_line(module, message):
     assert "\n" not in str(refusal.value)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_torchscript_is_refused_because_its_structure_is_hidden():
+    with pytest.raises(SettingError, match="TorchScript"):
+        open_encoder(nn.Sequential(torch.jit.script(nn.Conv2d(3, 4, 8, 56))))
+
+
 @pytest.mark.parametrize("task", [Classifier, DAN, DCAN])
 def test_a_module_is_not_trained(task):
     with pytest.raises(SettingError, match="Training cannot use a torch module"):

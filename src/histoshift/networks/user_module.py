@@ -31,6 +31,9 @@ def module_encoder(module: object) -> Encoder:
     """An encoder that holds a copy of ``module``, which has been tried on random images."""
     if not isinstance(module, nn.Module):
         raise SettingError(f"An encoder is a name, a folder or a torch.nn.Module, not a {type(module).__name__}.")
+    if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
+        # Its calls cannot be recorded, so the cache could not tell it from other code with the same weights.
+        raise SettingError("A TorchScript module cannot be an encoder. Give the module that it was made from.")
 
     own = _copied(module)
     preprocessing = _preprocessing(own)
