@@ -28,7 +28,7 @@ def measure(method):
 
         seconds, (_, outputs) = timed(algorithm_1, Xs, ys, Xt, early_stop=False)
     else:
-        from histoshift.classification.fitting import make_estimator
+        from histoshift.classification.method_settings import make_estimator
 
         model = make_estimator(method, {"early_stop": False} if method == "udalsp" else None)
         seconds, outputs = timed(model.fit, Xs, ys, X_target=Xt)[0], model.decision_function

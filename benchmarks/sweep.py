@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.common import PAIRS, PREVALENCES, colon_sites, parser, print_table
 from histoshift.catalog import method_name
-from histoshift.classification.fitting import make_estimator
+from histoshift.classification.method_settings import make_estimator
 from histoshift.methods import RobustUDALSP
 
 

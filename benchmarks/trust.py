@@ -10,7 +10,7 @@ from sklearn.metrics import pair_confusion_matrix
 
 from benchmarks.common import PAIRS, PREVALENCES, SITES, colon_sites, parser, print_table
 from histoshift.classification.predictor import SURE
-from histoshift.classification.unfamiliar import Screen
+from histoshift.classification.unfamiliar import UnfamiliarCheck
 from histoshift.features.copies import copy_groups
 from histoshift.features.embedding import Embedder
 from histoshift.features.encoders import open_encoder
@@ -95,7 +95,7 @@ def unfamiliar(sites, others):
                 for name, n in (("kidney", 12), ("blank", 4))
             ]
             tiles = picked((site.images.tiles, rows), *mixed)
-            screen = Screen.fit(sites[source].images.tiles, tiles, np.r_[site.cases[rows], -1 - np.arange(16)])
+            screen = UnfamiliarCheck.fit(sites[source].images.tiles, tiles, np.r_[site.cases[rows], -1 - np.arange(16)])
             flagged = screen.reasons(tiles).any(axis=1)
             rare = flagged[:300][site.y[rows] == (prevalence < 50)].mean() if prevalence in (5, 95) else np.nan
             blurred = screen.reasons(others["blurred"]).any(axis=1).mean()
@@ -110,7 +110,7 @@ def drift(sites):
         half = site.cases % 2 == 0
         rows, new = site.draw(50, 100, among=half), site.draw(50, 101, 60, among=~half)
         tiles = picked((site.images.tiles, rows))
-        screen = Screen.fit(sites[source].images.tiles, tiles, site.cases[rows])
+        screen = UnfamiliarCheck.fit(sites[source].images.tiles, tiles, site.cases[rows])
         paler = embedded((255 * (read_image(site.images.paths[row]) / 255) ** 0.5).astype(np.uint8) for row in new)
         warned = []
         for seed in range(20):

@@ -101,6 +101,18 @@ TargetMpp = Annotated[float | None, Option("The target's microns a pixel.", floa
 
 # Fitting.
 Method = Annotated[str | None, Option(f"One of: {', '.join(METHODS)}.", shown=DEFAULT_METHOD)]
+Params = Annotated[
+    str | Mapping[str, float] | None,
+    Option("Set the method's own parameters: name=number,name=number.", python="str or dict"),
+]
+Prevalence = Annotated[
+    float | str | Mapping[str, float] | None,
+    Option("The target's known mix: 0.1, 10% or name=0.1,name=0.3.", python="float, str or dict"),
+]
+Sensitivity = Annotated[float | None, Option("The share of positives to find, such as 0.98.", float)]
+Known = Annotated[
+    ImagesLike | None, Option("A sheet that labels a few target images. They are never scored.", Path, SHEET)
+]
 Preset = Annotated[str | None, Option("'paper' fine-tunes ResNet-50 on the source with the UDALSP paper's settings.")]
 Epochs = Annotated[int | None, Option("The most epochs, wherever a network is trained.", int, least=1)]
 Seed = Annotated[int, Option("The seed of every random choice.", int, least=0, most=2**32 - 1)]

@@ -6,7 +6,8 @@ import safetensors.torch
 from PIL import Image, PngImagePlugin
 
 import histoshift
-from histoshift.evaluation.audit import Audit, score_audit
+from histoshift.evaluation.audit import Audit
+from histoshift.evaluation.audit_scores import score_audit
 from histoshift.methods.label_queue import most_useful
 from histoshift.metrics.audit import draw_sample, stratified_counts, weighted_scores
 from histoshift.report import page

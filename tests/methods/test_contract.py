@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.neighbors import KNeighborsClassifier
 
 from histoshift.catalog import METHODS
-from histoshift.classification.fitting import make_estimator
+from histoshift.classification.method_settings import make_estimator
 from histoshift.errors import SettingError
 from histoshift.io.arrays import pack
 from tests.helpers import shifted_blobs

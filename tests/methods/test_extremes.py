@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from histoshift.catalog import METHODS
-from histoshift.classification.fitting import make_estimator
+from histoshift.classification.method_settings import make_estimator
 from histoshift.errors import SettingError
 from histoshift.methods import RobustUDALSP
 from histoshift.methods.extremes import ordinary_rows

@@ -17,116 +17,163 @@ from histoshift.features.tiles import WHOLE, Tiling
 from histoshift.hardware import Hardware
 from histoshift.io.contents import hash_images
 from histoshift.io.files import StrPath
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import EmbeddedSet, ImageSet
 from histoshift.io.inputs import class_counts, without_test_rows
 from histoshift.io.tables.severity import Severity
 from histoshift.networks.weights import Encoder
+from histoshift.options import EncoderLike
 
 if TYPE_CHECKING:
     from histoshift.classification.finetuning import Trained, Trainer
 
 
 @dataclass(frozen=True)
-class Stage:
+class Encoding:
+    """``--encoder``, ``--stain`` and ``--reference``, as the user gave them."""
+
+    encoder: EncoderLike | None = None
+    stain: str = "none"
+    reference: StrPath | None = None
+
+    def open(self, default: str) -> Encoder:
+        return open_encoder(default if self.encoder is None else self.encoder, self.stain, self.reference)
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The microns a pixel that the user gave for each site."""
+
+    source: float | None = None
+    target: float | None = None
+
+    @classmethod
+    def of(cls, both: float | None, source: float | None, target: float | None) -> "Scales":
+        return cls(both if source is None else source, both if target is None else target)
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    """For the ways that train a network. Its checkpoints go to ``scratch``."""
+
+    scratch: Path
+    seed: int
+    epochs: int | None
+
+
+@dataclass(frozen=True)
+class EmbeddedSites:
     """Both sites as features of ``encoder``. If a network was ``trained``, ``split`` is the source as it was split."""
 
     pair: SitePair
     encoder: Encoder | None
     trained: "Trained | None" = None
-    split: ImageSet | None = None
+    split: EmbeddedSet | None = None
     estimated_scale: bool = False
 
-    def test_accuracy(self) -> float:
-        """The trained network's accuracy on the source's test images."""
-        assert self.trained and self.split
+    def test_accuracy(self) -> float | None:
+        """The fine-tuned network's accuracy on the source's test images."""
+        if self.trained is None or self.split is None:
+            return None
         test = self.split.subset(self.split.column("split") == "test")
-        return float(np.mean(classify(self.trained.head, test.tiles, Severity())[0] == test.column("label")))
+        called, _ = classify(self.trained.head, test.tiles, Severity())
+        return float(np.mean(called == test.column("label")))
 
 
 @dataclass(frozen=True)
-class Stages:
-    """``encoder`` is as the user gave it. Torch is imported only for work that needs it."""
+class SiteEmbedder:
+    """Embeds one source and one target in any of the ways. Torch is imported only for work that needs it."""
 
     source: ImageSet
     target: ImageSet
-    encoder: StrPath | None
-    stain: str
-    reference: StrPath | None
+    encoding: Encoding
+    scales: Scales
     hardware: Hardware
-    scratch: Path
-    seed: int
-    epochs: int | None
-    source_mpp: float | None = None
-    target_mpp: float | None = None
+    training: TrainingOptions
 
     def __post_init__(self) -> None:
-        self.source.mpps(self.source_mpp)
-        self.target.mpps(self.target_mpp)
+        self.source.mpps(self.scales.source)
+        self.target.mpps(self.scales.target)
 
-    def frozen(self, default: str = DEFAULT_ENCODER, *, whole: bool = False) -> Stage:
-        """Embed with the encoder asked for, else that of an ``.npz`` among the inputs, else ``default``."""
-        stored = [images for images in (self.source, self.target) if not images.has_pixels]
-        if len(stored) == 2 and (self.encoder, self.stain, self.reference) == (None, "none", None):
-            return self._embedded(None, whole)
-        if stored and self.encoder is None:
+    def frozen(self, default: str = DEFAULT_ENCODER, *, whole: bool = False) -> EmbeddedSites:
+        """Embed with the encoder asked for, else that of an ``.npz`` among the inputs, else ``default``.
+
+        With ``whole``, each image is squeezed into one tile.
+        """
+        stored = [images for images in (self.source, self.target) if isinstance(images, EmbeddedSet)]
+        if len(stored) == 2 and self.encoding == Encoding():
+            return self._paired(without_test_rows(stored[0]), stored[1], None, WHOLE)
+
+        if stored and self.encoding.encoder is None:
             default = known_encoder(stored[0].tiles.encoder, str(stored[0].origin))
-        encoder = self._open(default)
+        encoder = self.encoding.open(default)
         for images in stored:
             check_same_encoder(images, encoder.spec.name, encoder.spec.identity, None, "this run")
-        return self._embedded(encoder, whole)
+        return self._whole(encoder) if whole else self._tiled(encoder)
 
-    def finetuned(self) -> Stage:
-        """The paper's first stage: fine-tune on a 64/16/20 split of the source, then embed."""
+    def finetuned(self) -> EmbeddedSites:
+        """The first half of the paper's method: fine-tune on a 64/16/20 split of the source, then embed."""
         from histoshift.classification.finetuning import split_images
 
         source, _ = self._surveyed
-        split, _ = split_images(source, self.seed)
-        trained = self._trainer(self.seed).finetune(split, paper=True)
+        split, _ = split_images(source, self.training.seed)
+        trained = self._trainer().finetune(split, paper=True)
+
         embedder = Embedder(trained.encoder, self.hardware)
         split = embedder.embed(split, WHOLE)
-        # The second stage takes the whole source, as the paper does, but for rows that the user marked as test.
+        # Adaptation takes the whole source, as the paper's does, but for rows that the user marked as test.
         pair = SitePair(without_test_rows(replace(split, table=source.table)), embedder.embed(self.target, WHOLE))
-        return Stage(pair, trained.encoder, trained, split)
+        return EmbeddedSites(pair, trained.encoder, trained, split)
 
-    def deep(self, method: str, repeat: int = 0, *, embed_source: bool = True) -> Stage:
+    def deep(self, method: str) -> EmbeddedSites:
         """Train a deep baseline end to end, then embed."""
-        trained = self._trainer(self.seed + repeat).adapt(method, *map(without_test_rows, self._surveyed))
-        if embed_source:
-            return replace(self._embedded(trained.encoder, whole=True), trained=trained)
-        target = Embedder(trained.encoder, self.hardware).embed(self.target, WHOLE)
-        return Stage(SitePair(self.source, target), trained.encoder, trained)
+        trained = self.train_deep(method)
+        return replace(self._whole(trained.encoder), trained=trained)
+
+    def train_deep(self, method: str, repeat: int = 0) -> "Trained":
+        """Each ``repeat`` has its own seed."""
+        source, target = map(without_test_rows, self._surveyed)
+        return self._trainer(repeat).adapt(method, source, target)
 
     @cached_property
-    def _surveyed(self) -> tuple[ImageSet, ImageSet]:
+    def _surveyed(self) -> tuple[EmbeddedSet, EmbeddedSet]:
         return survey_images(self.source), survey_images(self.target)
 
-    def _open(self, default: str) -> Encoder:
-        return open_encoder(default if self.encoder is None else self.encoder, self.stain, self.reference)
-
-    def _trainer(self, seed: int) -> "Trainer":
+    def _trainer(self, repeat: int = 0) -> "Trainer":
         from histoshift.classification.finetuning import Trainer
 
-        return Trainer(self._open(PAPER_ENCODER), self.hardware, self.scratch, seed, self.epochs)
+        options = self.training
+        start = self.encoding.open(PAPER_ENCODER)
+        return Trainer(start, self.hardware, options.scratch, options.seed + repeat, options.epochs)
 
-    def _embedded(self, encoder: Encoder | None, whole: bool) -> Stage:
-        source, target, tiling, estimated = without_test_rows(self.source), self.target, WHOLE, False
-        if encoder is not None:
-            embedder = Embedder(encoder, self.hardware)
-            source = embedder.embed(source, WHOLE if whole else Tiling(mpp=self.source_mpp, most=SOURCE_TILES))
-            class_counts(source)
-            if target.has_pixels and not whole:
-                target = hash_images(target)
-                tiling, estimated = target_tiling(source.tiles, self.source_mpp, target, self.target_mpp, embedder)
-            target = embedder.embed(target, tiling)
-        ours = source.tiles
-        check_same_encoder(target, ours.encoder, ours.identity, ours.values.shape[1], str(source.origin))
-        if not whole:
-            # Tomorrow's photos are cut as today's were.
-            cut = tiling_of(target.tiles, self.target_mpp)
-            tiling = Tiling(
-                tiling.microns or cut.microns,
-                tiling.pixels or cut.pixels,
-                self.target_mpp,
-                assumed=len(target.tiles.owner) == len(target) and not estimated,
-            )
-        return Stage(SitePair(source, target, tiling=tiling), encoder, estimated_scale=estimated)
+    def _whole(self, encoder: Encoder) -> EmbeddedSites:
+        embedder = Embedder(encoder, self.hardware)
+        source = embedder.embed(without_test_rows(self.source), WHOLE)
+        class_counts(source)
+        return EmbeddedSites(SitePair(source, embedder.embed(self.target, WHOLE)), encoder)
+
+    def _tiled(self, encoder: Encoder) -> EmbeddedSites:
+        embedder = Embedder(encoder, self.hardware)
+        source = embedder.embed(without_test_rows(self.source), Tiling(mpp=self.scales.source, most=SOURCE_TILES))
+        class_counts(source)
+
+        target = hash_images(self.target)
+        tiling, estimated = WHOLE, False
+        if target.has_pixels:
+            tiling, estimated = target_tiling(source.tiles, self.scales.source, target, self.scales.target, embedder)
+        return self._paired(source, embedder.embed(target, tiling), encoder, tiling, estimated)
+
+    def _paired(
+        self, source: EmbeddedSet, target: EmbeddedSet, encoder: Encoder | None, used: Tiling, estimated: bool = False
+    ) -> EmbeddedSites:
+        """The two sites, with a tiling that will cut tomorrow's photos as the one ``used`` cut today's."""
+        tiles = source.tiles
+        check_same_encoder(target, tiles.encoder, tiles.identity, tiles.values.shape[1], str(source.origin))
+
+        found = tiling_of(target.tiles, self.scales.target)
+        tiling = Tiling(
+            microns=used.microns or found.microns,
+            pixels=used.pixels or found.pixels,
+            mpp=self.scales.target,
+            assumed=len(target.tiles.owner) == len(target) and not estimated,
+        )
+        return EmbeddedSites(SitePair(source, target, tiling=tiling), encoder, estimated_scale=estimated)

@@ -3,17 +3,18 @@
 import logging
 
 from histoshift.errors import InputError, counted, listed, some
-from histoshift.io.files import StrPath
 from histoshift.io.image_sets import ImageSet
 from histoshift.io.inputs import class_counts, read_labelled, read_unlabelled, without_test_rows
 from histoshift.io.tables.labels import Renames
+from histoshift.options import ImagesLike
 
 log = logging.getLogger(__name__)
 
 
-def read_sites(source: StrPath, target: StrPath, classes: Renames) -> tuple[ImageSet, ImageSet]:
+def read_sites(source: ImagesLike, target: ImagesLike, classes: Renames) -> tuple[ImageSet, ImageSet]:
     """The labelled source, and the target without its labels. Both are announced."""
-    labelled, unlabelled = read_labelled(source, classes), read_unlabelled(target)
+    labelled = read_labelled(source, classes)
+    unlabelled = read_unlabelled(target)
     log.info("Source: %s.", listed(class_counts(without_test_rows(labelled))))
     log.info("Target: %s.", counted(len(unlabelled), "image"))
     return labelled, unlabelled

@@ -1,21 +1,23 @@
 """Say which images a model should not be trusted on, and whether a new batch has drifted."""
 
-from dataclasses import asdict, dataclass, fields
-from typing import Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from histoshift.histology.quality import quality, quality_limits
+from histoshift.io.arrays import Arrays
 from histoshift.io.feature_files import Features
 from histoshift.methods.familiarity import Familiarity
 
 REASONS = ("blank", "blurred", "unlike the rest")
 #: Fewer images than this say nothing of a batch.
 _LEAST_BATCH = 5
+_STORED = ("centre", "axes", "floor", "limit", "usual")
 
 
 @dataclass(frozen=True)
-class Screen:
+class UnfamiliarCheck:
     """Familiarity by ``appearance``, which is the keener judge, and by the encoder's ``features``."""
 
     judges: dict[str, Familiarity]
@@ -48,15 +50,18 @@ class Screen:
         enough = len(tiles.first) >= _LEAST_BATCH
         return enough and any(np.median(far) > judge.usual for judge, far in self._distances(tiles))
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        state = {f"{name}.{key}": value for name, judge in self.judges.items() for key, value in asdict(judge).items()}
-        return {key: np.asarray(value) for key, value in state.items()} | {"least_quality": self.least_quality}
+    def to_stored(self) -> Arrays:
+        stored = {"least_quality": self.least_quality}
+        for name, judge in self.judges.items():
+            parts = judge.centre, judge.axes, judge.floor, judge.limit, judge.usual
+            stored |= {f"{name}.{key}": np.asarray(part) for key, part in zip(_STORED, parts, strict=True)}
+        return stored
 
     @classmethod
-    def from_arrays(cls, arrays: dict) -> Self:
-        names = {key.partition(".")[0] for key in arrays if "." in key} | {"features"}
-        judges = {name: Familiarity(*(arrays[f"{name}.{f.name}"] for f in fields(Familiarity))) for name in names}
-        return cls(judges, arrays["least_quality"])
+    def from_stored(cls, stored: dict[str, Any]) -> Self:
+        names = {key.partition(".")[0] for key in stored if "." in key} | {"features"}
+        judges = {name: Familiarity(*(stored[f"{name}.{key}"] for key in _STORED)) for name in names}
+        return cls(judges, stored["least_quality"])
 
     def _distances(self, tiles: Features) -> list[tuple[Familiarity, np.ndarray]]:
         rows = tiles.extras | {"features": tiles.values}

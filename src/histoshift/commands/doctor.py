@@ -1,78 +1,57 @@
 """``doctor``: what this machine can do."""
 
-import platform
-from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-import pandas as pd
-import psutil
+from histoshift import options as o
+from histoshift.declaration import command
 
-from histoshift import __version__
-from histoshift.catalog import DEFAULT_ARCHITECTURE, DEFAULT_ENCODER, ENCODERS
-from histoshift.errors import RunError
-from histoshift.executor import cores
-from histoshift.features.cache import cache_file, cache_limit, delete_cache
-from histoshift.io.files import StrPath
-from histoshift.io.images.suffixes import SLIDE_SUFFIXES
-from histoshift.networks.weights import carried_folder, find_encoder, is_here, write_timm_folder
-from histoshift.results.result import Result
-from histoshift.runs.folder import LIBRARIES
-
-_DEFAULTS = (DEFAULT_ENCODER, DEFAULT_ARCHITECTURE)
+if TYPE_CHECKING:
+    from histoshift.results.result import Result
 
 
-def doctor(*, carry: StrPath | None = None, clear_cache: bool = False) -> Result:
-    """Report on the installation, one row of the result's ``table`` a fact. Only ``carry`` may use the network."""
-    done = []
-    if carry is not None:
-        folder = Path(carry).expanduser()
-        if taken := [name for name in _DEFAULTS if (folder / name).exists()]:
-            raise RunError(f"{folder / taken[0]} exists. Give --carry a folder without it.")
-        for name, encoder in {name: find_encoder(name) for name in _DEFAULTS}.items():
-            write_timm_folder(folder / name, encoder)
-        done.append(f"The weights are in {folder}.")
-    if clear_cache:
-        delete_cache()
-        done.append("The cache is cleared.")
-    memory = psutil.virtual_memory()
-    facts = {
-        "histoshift": f"{__version__}, Python {platform.python_version()}, {platform.platform()}",
-        "libraries": ", ".join(f"{name} {version(name)}" for name in LIBRARIES),
-        "machine": f"{cores()} cores, {memory.available / 1e9:.1f} of {memory.total / 1e9:.1f} GB free",
-        **_networks(),
-        "slides": _slides(),
-        "cache": _cache(),
-        "weights here": ", ".join(filter(is_here, ENCODERS)) or "none",
-    }
-    offline = (
+@command
+def doctor(
+    *,
+    carry: Annotated[
+        o.PathLike | None, o.Option("Put the default weights in this folder, for a machine with no internet.", Path)
+    ] = None,
+    clear_cache: Annotated[bool, o.Option("Delete the cached features and outlines.", bool)] = False,
+) -> "Result":
+    """Check this machine: versions, device, cache, slide formats and weights.
+
+    Only ``carry`` may use the network.
+
+    Returns
+    -------
+    Result
+        Its ``table`` has one row a fact, and its ``record`` the same facts by name.
+
+    Examples
+    --------
+    >>> import histoshift
+    >>> "OpenSlide" in histoshift.doctor().record["slides"]
+    True
+    """
+    import pandas as pd
+
+    from histoshift.features.cache import cache_file, delete_cache
+    from histoshift.networks.weights import carried_folder
+    from histoshift.results.machine import carry_weights, machine_facts
+    from histoshift.results.result import Result
+
+    notes = [
         "With no internet: run 'histoshift doctor --carry DIR' on a machine that has it, "
         f"and copy the folders in DIR into {carried_folder()} here."
-    )
-    summary = [*(f"{name:13}{value}" for name, value in facts.items()), "", offline, *done]
+    ]
+    if carry is not None:
+        folder = Path(carry).expanduser()
+        carry_weights(folder)
+        notes.append(f"The weights are in {folder}.")
+    if clear_cache:
+        delete_cache()
+        notes.append("The cache is cleared.")
+
+    facts = machine_facts()
+    summary = [*(f"{name:13}{value}" for name, value in facts.items()), "", *notes]
     return Result(cache_file().parent, pd.DataFrame(facts.items(), columns=["name", "value"]), summary, facts)
-
-
-def _cache() -> str:
-    file = cache_file()
-    size = sum(path.stat().st_size for path in file.parent.glob("*.sqlite"))
-    return (
-        f"{size / 1e6:,.0f} MB of at most {cache_limit() / 1e9:g} GB in {file} "
-        "(HISTOSHIFT_CACHE_GB sets the limit, and --clear-cache empties it)"
-    )
-
-
-def _networks() -> dict[str, str]:
-    try:
-        device = import_module("histoshift.device").choose_device()
-    except (ImportError, OSError) as error:
-        return {"device": f"none: PyTorch does not load ({error}). Install it again."}
-    return {"device": device.name, "precision": device.precision}
-
-
-def _slides() -> str:
-    try:
-        library = import_module("openslide").__library_version__
-    except (ImportError, OSError) as error:
-        return f"TIFF only: OpenSlide does not load ({error}). Install openslide-bin again."
-    return f"OpenSlide {library}: TIFF, {', '.join(suffix[1:] for suffix in SLIDE_SUFFIXES)}"

@@ -15,7 +15,7 @@ from histoshift.classification.image_batches import Pixels
 from histoshift.classification.predictor import Predictor
 from histoshift.classification.sites import require_classes
 from histoshift.classification.stepwise import prepare, read_chain, train_steps
-from histoshift.classification.unfamiliar import Screen
+from histoshift.classification.unfamiliar import UnfamiliarCheck
 from histoshift.declaration import plain_settings
 from histoshift.errors import InputError, SettingError, counted, listed
 from histoshift.features.embedding import Embedder, survey_images
@@ -156,7 +156,7 @@ def _predictor(
     """The whole model, and the embedded test images."""
     images, held = Embedder(trained.encoder, hardware).embed(images, WHOLE), images.column("split") == "test"
     seen = images.subset(~held).tiles
-    screen = Screen.fit(seen, seen, groups[~held][seen.owner])
+    screen = UnfamiliarCheck.fit(seen, seen, groups[~held][seen.owner])
     return Predictor(
         "finetune", trained.head, None, screen, severity, seen.encoder, seen.identity, trained.encoder
     ), images.subset(held)

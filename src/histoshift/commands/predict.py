@@ -1,76 +1,89 @@
 """``predict``: apply a saved model to new images."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from histoshift.classification.predictor import Predictor
-from histoshift.declaration import plain_settings
-from histoshift.features.copies import copy_groups
-from histoshift.features.embedding import Embedder, check_same_encoder
-from histoshift.features.encoders import known_encoder, open_encoder
+from histoshift import options as o
+from histoshift.declaration import command, plain_settings
 from histoshift.hardware import Hardware
-from histoshift.io.files import StrPath
-from histoshift.io.image_sets import EmbeddedSet
-from histoshift.io.inputs import read_unlabelled
-from histoshift.io.tables.severity import ClassOrder
-from histoshift.results.browsing import Sources
-from histoshift.results.predictions import write_duplicates, write_predictions
-from histoshift.results.result import Result
-from histoshift.runs.folder import new_run, read_run
-from histoshift.runs.provenance import check_unseen, input_paths, record_inputs
+
+if TYPE_CHECKING:
+    from histoshift.results.result import Result
 
 
+@command
 def predict(
-    run: StrPath,
-    images: StrPath,
-    out: StrPath,
+    run: o.Run,
+    images: o.Target,
+    out: o.Out,
     *,
-    encoder: StrPath | None = None,
-    mpp: float | None = None,
-    positive: str | None = None,
-    order: ClassOrder = None,
-    device: str = "auto",
-    precision: str = "auto",
-    cache: bool = True,
-    cluster: str | None = None,
-    overwrite: bool = False,
-) -> Result:
-    """Classify ``images`` with the model in ``run``, with no source images and no refitting.
+    encoder: Annotated[
+        o.EncoderLike | None,
+        o.Option(
+            "The weights, for a model that was fitted on .npz features or with a Python module.",
+            python="str, path or torch.nn.Module",
+        ),
+    ] = None,
+    mpp: o.Mpp = None,
+    positive: o.Positive = None,
+    order: o.Order = None,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
+    cache: o.Cache = True,
+    cluster: o.Cluster = None,
+    overwrite: o.Overwrite = False,
+) -> "Result":
+    """Classify new images with a saved model.
 
-    ``encoder`` is needed only for images given to a model that was fitted on ``.npz`` features of local weights.
+    It needs no source images and refits nothing, so an image's answer does not depend on its batch.
+
+    Returns
+    -------
+    Result
+        Its ``table`` is ``predictions.csv``.
+
+    Examples
+    --------
+    >>> import histoshift
+    >>> new = histoshift.predict("histoshift-demo/run", ["histoshift-demo/data/target/synthetic-000.png"], "new")
+    >>> len(new.table)
+    1
     """
     settings = plain_settings(locals())
-    predictor, new = Predictor.load(run), read_unlabelled(images)
+
+    from dataclasses import replace
+
+    from histoshift.classification.new_images import differences, embed_for
+    from histoshift.classification.storage import load_predictor
+    from histoshift.features.copies import copy_groups
+    from histoshift.io.inputs import read_unlabelled
+    from histoshift.results.browsing import Sources
+    from histoshift.results.predictions import Calls, with_estimates, write_classifier, write_duplicates, write_findings
+    from histoshift.results.result import finished
+    from histoshift.runs.folder import new_run
+    from histoshift.runs.loading import load_record
+    from histoshift.runs.provenance import input_paths, warn_if_seen, write_inputs
+
+    folder = Path(run).expanduser()
+    original = load_record(folder)
+    predictor = load_predictor(folder)
     predictor.severity = predictor.severity.changed(predictor.classes, positive, order)
-    predictor.severity.require_order(predictor.classes, new.column("case"))
-    with new_run(out, "predict", settings, input_paths(new, also=[run, encoder]), overwrite=overwrite) as output:
-        if not isinstance(new, EmbeddedSet):
-            weights = predictor.encoder if encoder is None else open_encoder(encoder)
-            weights = weights or open_encoder(known_encoder(predictor.encoder_name, f"The model in {run}"))
-            new = Embedder(weights, Hardware(device, precision, cache, cluster)).embed(
-                new, predictor.tiling.for_new_images(mpp)
-            )
-        width = predictor.classifier.n_features_in_
-        check_same_encoder(new, predictor.encoder_name, predictor.identity, width, f"the model in {run}")
-        earlier = read_run(run)
-        output.record["renames"] = earlier.get("renames", {})
-        check_unseen(output, earlier.get("learnt_from", []), new)
-        record_inputs(output, target=new)
-        if (
-            predictor.tiling.assumed
-            and len(new.tiles.owner) > len(new)
-            and not (predictor.tiling.microns and (mpp or predictor.tiling.mpp))
-        ):
-            output.warn(
-                "The model was adapted to small images. Large ones with no scale were cut into tiles of the same "
-                "size in pixels; if their magnification differs, run 'histoshift adapt' on them."
-            )
-        if predictor.screen.has_drifted(new.tiles):
-            output.warn(
-                "This batch has drifted from the images that the model was adapted to, as after a change of stain, "
-                "lamp or objective. Run 'histoshift adapt' again with it as the target."
-            )
-        copies = copy_groups(new)
-        write_duplicates(output, copies, target=new)
-        return write_predictions(
-            output, predictor, new, predictor.predict(new), copies[0], Sources.load(Path(run).expanduser())
-        )
+
+    given = read_unlabelled(images)
+    predictor.severity.require_order(predictor.classes, given.column("case"))
+
+    with new_run(out, "predict", settings, input_paths(given, also=[run, encoder]), overwrite=overwrite) as output:
+        new = embed_for(predictor, str(folder), given, encoder, mpp, Hardware(device, precision, cache, cluster))
+        (copies,) = copy_groups(new)
+        calls = Calls(predictor, new, predictor.predict(new), copies)
+
+        seen = warn_if_seen(output, original.learnt_from, new)
+        inputs = write_inputs(output, target=new)
+        for warning in differences(predictor, new, mpp):
+            output.warn(warning)
+
+        distinct = write_duplicates(output, [copies], target=new)
+        shared = write_classifier(output, predictor, calls.table, distinct, inputs)
+        record = output.describe(with_estimates(replace(shared, renames=original.renames, seen=seen), calls))
+        summary = write_findings(output, record, calls, Sources.load(folder), {})
+    return finished(output, calls.table, *summary)

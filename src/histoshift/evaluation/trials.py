@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from histoshift.classification.fitting import make_estimator
+from histoshift.classification.method_settings import make_estimator
 from histoshift.classification.predictor import classify
-from histoshift.classification.site_features import Stage, Stages
+from histoshift.classification.site_features import EmbeddedSites, SiteEmbedder
 from histoshift.errors import HistoshiftError
+from histoshift.features.embedding import Embedder
+from histoshift.features.tiles import WHOLE
 from histoshift.io.tables.severity import Severity
 from histoshift.methods.base import Adapter
 
@@ -42,30 +44,29 @@ class Trial:
 
 
 def fit_on_features(
-    stage: Stage, method: str, stain: str, severity: Severity, params: dict[str, float] | None = None
+    sites: EmbeddedSites, method: str, stain: str, severity: Severity, params: dict[str, float] | None = None
 ) -> Trial:
     """After fine-tuning, ``none`` is the network's own head."""
 
     def once(repeat: int) -> Calls:
-        own = stage.trained.head if stage.trained and method == "none" else None
-        return _calls(stage, own or stage.pair.fit(make_estimator(method, params)), severity)
+        if sites.trained and method == "none":
+            classifier: Adapter = sites.trained.head
+        else:
+            classifier = sites.pair.fit(make_estimator(method, params))
+        return Calls(*classify(classifier, sites.pair.target.tiles, severity))
 
     return _attempt(Trial(method, stain, params or {}), once, 1)
 
 
-def train_end_to_end(stages: Stages, method: str, repeats: int) -> Trial:
+def train_end_to_end(embedder: SiteEmbedder, method: str, repeats: int) -> Trial:
     """Each repeat has its own seed."""
 
     def once(repeat: int) -> Calls:
-        stage = stages.deep(method, repeat, embed_source=False)
-        assert stage.trained
-        return _calls(stage, stage.trained.head, Severity())
+        trained = embedder.train_deep(method, repeat)
+        target = Embedder(trained.encoder, embedder.hardware).embed(embedder.target, WHOLE)
+        return Calls(*classify(trained.head, target.tiles, Severity()))
 
-    return _attempt(Trial(method, stages.stain), once, repeats)
-
-
-def _calls(stage: Stage, classifier: Adapter, severity: Severity) -> Calls:
-    return Calls(*classify(classifier, stage.pair.target.tiles, severity))
+    return _attempt(Trial(method, embedder.encoding.stain), once, repeats)
 
 
 def _attempt(trial: Trial, once: Callable[[int], Calls], repeats: int) -> Trial:
@@ -77,14 +78,16 @@ def _attempt(trial: Trial, once: Callable[[int], Calls], repeats: int) -> Trial:
         trial.message = str(error) if isinstance(error, HistoshiftError) else f"{type(error).__name__}: {error}"
         log.warning("%s failed: %s", trial.method, trial.message)
     else:
-        trial.seconds, trial.memory_mb = (time.perf_counter() - start) / repeats, (max(sizes) - sizes[0]) / 1e6
+        trial.seconds = (time.perf_counter() - start) / repeats
+        trial.memory_mb = (max(sizes) - sizes[0]) / 1e6
     return trial
 
 
 @contextmanager
 def _watching_memory() -> Iterator[list[int]]:
     """Sample this process's resident size while the block runs."""
-    process, stop = psutil.Process(), threading.Event()
+    process = psutil.Process()
+    stop = threading.Event()
     sizes = [process.memory_info().rss]
 
     def watch() -> None:

@@ -5,35 +5,19 @@ from pathlib import Path
 import numpy as np
 
 from histoshift.errors import InputError, counted, some
-from histoshift.io.files import StrPath
 from histoshift.io.image_sets import ImageSet
-from histoshift.io.inputs import NO_LABEL, read_labelled
+from histoshift.io.inputs import NO_LABEL, class_codes
 from histoshift.io.matching import HASH_COLUMN, Named, match_images
-from histoshift.io.tables.labels import fold
 from histoshift.io.tables.sheets import read_sheet
 from histoshift.metrics.classification import Score, classification_scores, confusion_matrix
 from histoshift.metrics.groups import independent_groups
-from histoshift.runs.folder import read_run
-from histoshift.runs.loading import inside
+from histoshift.runs.loading import inside, load_record
 from histoshift.runs.provenance import HASHES
-
-
-def class_codes(labelled: ImageSet, classes: list[str], renames: dict[str, str]) -> np.ndarray:
-    """Each label's number among ``classes``. A label that is no class is renamed as the source's was."""
-    numbers = {fold(name): number for number, name in enumerate(classes)}
-    numbers = {old: numbers[fold(new)] for old, new in renames.items() if fold(new) in numbers} | numbers
-    labels, rows = np.unique(labelled.column("label"), return_inverse=True)
-    if strangers := [label for label in labels if fold(label) not in numbers]:
-        raise InputError(
-            f"The labels in {labelled.origin} are: {some(labels, 30)}. {some(strangers)} matches no class. "
-            f"The model's classes are: {some(classes, 30)}. Map them with --classes old=new."
-        )
-    return np.array([numbers[fold(label)] for label in labels])[rows]
 
 
 def recorded_hashes(run: Path) -> dict[str, str]:
     """The hash of each image that a run has a result for, by its name. Format 1 kept none."""
-    if HASHES not in read_run(run)["outputs"]:
+    if HASHES not in load_record(run).outputs:
         return {}
     table = read_sheet(inside(run, HASHES))
     return dict(zip(table["image"], table[HASH_COLUMN], strict=True))
@@ -42,7 +26,7 @@ def recorded_hashes(run: Path) -> dict[str, str]:
 def run_images(run: Path, names: list[str]) -> Named:
     """Some of a run's images, as they were when it read them."""
     hashes = recorded_hashes(run)
-    root = Path(read_run(run)["inputs"]["target"]["root"])
+    root = Path(load_record(run).inputs["target"].root)
     return Named(root, names, [hashes.get(name, "") for name in names])
 
 
@@ -70,10 +54,11 @@ class Truth:
     """True labels for scoring many sets of calls on one target. A bad sheet is refused at once, before any fit."""
 
     def __init__(
-        self, origin: StrPath, target: ImageSet, classes: list[str], renames: dict[str, str], positive: str | None
+        self, labelled: ImageSet, target: ImageSet, classes: list[str], renames: dict[str, str], positive: str | None
     ) -> None:
-        self._labelled, self._classes = read_labelled(origin), classes
-        self._all_codes = class_codes(self._labelled, classes, renames)
+        self._labelled = labelled
+        self._classes = classes
+        self._all_codes = class_codes(labelled, classes, renames)
         self._positive = classes.index(positive) if positive else None
         self.align(target, np.arange(len(target)))
 
@@ -81,10 +66,13 @@ class Truth:
         """Score the images of ``target`` from now on. Return notes on what did not match."""
         found, notes = match_truth(Named.of(target), self._labelled)
         self._scored = found >= 0
-        self._codes, cases = self._all_codes[found[self._scored]], self._labelled.column("case")[found[self._scored]]
-        self._groups = independent_groups(
-            cases if any(cases) else target.column("case")[self._scored], copies[self._scored]
-        )
+        rows = found[self._scored]
+        self._codes = self._all_codes[rows]
+
+        cases = self._labelled.column("case")[rows]
+        if not any(cases):
+            cases = target.column("case")[self._scored]
+        self._groups = independent_groups(cases, copies[self._scored])
         return notes
 
     def accuracy(self, labels: np.ndarray) -> float:

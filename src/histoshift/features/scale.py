@@ -1,6 +1,8 @@
 """Tile a target at the source's physical scale, estimating that scale where no file states it."""
 
 import logging
+import os
+from pathlib import Path
 
 import numpy as np
 
@@ -10,10 +12,13 @@ from histoshift.features.embedding import Embedder
 from histoshift.features.tiles import LARGEST_TILE, Tiling, network_input, read_tile
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.feature_files import Features
+from histoshift.io.files import read_json
 from histoshift.io.image_sets import HashedSet
 from histoshift.io.images.opening import measure_slide, open_slide
+from histoshift.io.outputs import is_output
 from histoshift.methods.kernels import unit_rows
 from histoshift.progress import track
+from histoshift.runs.model_folder import DESCRIPTION, opened_model
 
 log = logging.getLogger(__name__)
 
@@ -89,3 +94,11 @@ def _size(job: tuple) -> tuple[int, float | None] | None:
         return measure_slide(*job)
     except ImageError:
         return None
+
+
+def saved_tiling(encoder: object) -> Tiling | None:
+    """How a model cuts images, if ``encoder`` is a run."""
+    if not isinstance(encoder, str | os.PathLike) or not is_output(Path(encoder).expanduser()):
+        return None
+    with opened_model(encoder) as folder:
+        return Tiling.from_stored(read_json(folder / DESCRIPTION)["tiling"])

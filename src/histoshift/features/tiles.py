@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ DEFAULT_MICRONS, DEFAULT_PIXELS = 256.0, 448.0
 MAX_TILES = 200_000
 _LEAST_TISSUE = 0.25
 _AT_ONCE = 16
+_STORED = ("microns", "pixels", "mpp", "most", "whole", "usual_mpp", "assumed")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,14 @@ class Tiling:
     whole: bool = False
     usual_mpp: float | None = None
     assumed: bool = False
+
+    def to_stored(self) -> dict[str, Any]:
+        """As a model and a record hold it."""
+        return dict(zip(_STORED, astuple(self), strict=True))
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Tiling":
+        return cls(*(stored[key] for key in _STORED))
 
     def for_new_images(self, mpp: float | None) -> "Tiling":
         """A saved tiling for later images. The scale given at the time now counts only for files that have none."""

@@ -1,13 +1,13 @@
 """The report of ``compare``."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from histoshift.report.figures import COLOURS, confusion_grid, learning_curves, panels, rendered
 from histoshift.report.page import write_report
+from histoshift.runs.records import CompareRecord
 
 _SCORES = {
     "accuracy": "Accuracy",
@@ -21,7 +21,7 @@ _SYMBOLS = {"lam": "lambda"}
 
 def write_comparison_report(
     folder: Path,
-    record: dict[str, Any],
+    record: CompareRecord,
     answer: list[str],
     table: pd.DataFrame,
     agreement: pd.DataFrame,
@@ -33,7 +33,7 @@ def write_comparison_report(
     done, figures = table[table["status"] == "ok"], {}
     if matrices:
         figures["Scores"] = _bars(done), "Lines are 95% intervals of accuracy. Overlapping methods cannot be ranked."
-        figures["Confusion matrices"] = confusion_grid(matrices, record["classes"]), "Deep methods: the first repeat."
+        figures["Confusion matrices"] = confusion_grid(matrices, record.classes), "Deep methods: the first repeat."
     figures["Agreement"] = _agreement(agreement), "The percentage of images given the same class. It is not accuracy."
     if len(sweep):
         measure = "accuracy" if matrices else "agreement"

@@ -15,11 +15,15 @@ from histoshift.io.tables.sheets import read_sheet, write_table
 from histoshift.methods.base import group_means
 from histoshift.methods.kernels import largest, unit_rows
 from histoshift.methods.label_queue import most_useful
-from histoshift.runs.folder import Run, read_run
-from histoshift.runs.loading import inside
+from histoshift.runs.folder import Run
+from histoshift.runs.loading import inside, load_record
 
-_MOST_SOURCES, _NEAREST, _QUEUE, _BLOCK = 4000, 3, 200, 4096
-_TABLE, _FEATURES = "sources.csv", "sources.safetensors"
+_MOST_SOURCES = 4000
+_NEAREST = 3
+_QUEUE = 200
+_BLOCK = 4096
+_TABLE = "sources.csv"
+_FEATURES = "sources.safetensors"
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,14 @@ class Sources:
 
     @classmethod
     def load(cls, run: Path) -> Self | None:
-        if not (_FEATURES in read_run(run)["outputs"] and (run / _FEATURES).exists() and (run / _TABLE).exists()):
+        if not (_FEATURES in load_record(run).outputs and (run / _FEATURES).exists() and (run / _TABLE).exists()):
             return None
         return cls(read_sheet(inside(run, _TABLE)), safetensors.numpy.load_file(inside(run, _FEATURES))["features"])
 
 
 def write_browsing(
     run: Run,
+    classes: list[str],
     sources: Sources | None,
     images: EmbeddedSet,
     table: pd.DataFrame,
@@ -58,29 +63,38 @@ def write_browsing(
     if not images.has_pixels:
         return
     rows = _of_images(images)
-    usable = (table["known"] == "") & ~table["reason"].isin(["blank", "blurred"]) & (images.column("split") != "test")
-    usable = np.flatnonzero(usable & ~pd.Series(copies).duplicated())
-    probabilities = table[[f"p_{name}" for name in run.record["classes"]]].to_numpy()
+
+    askable = (table["known"] == "") & ~table["reason"].isin(["blank", "blurred"]) & (images.column("split") != "test")
+    usable = np.flatnonzero(askable & ~pd.Series(copies).duplicated())
+    probabilities = table[[f"p_{name}" for name in classes]].to_numpy()
     queue = usable[most_useful(rows[usable], probabilities[usable], _QUEUE)] if len(usable) else usable
     write_table(run.draft / "queue.csv", table[["image"]].iloc[queue])
-    if sources:
-        if by_tile is not None:
-            called = zip(
-                images.tiles.by_image(), pd.Index(run.record["classes"]).get_indexer(table["label"]), strict=True
-            )
-            rows = images.tiles.values[[own[by_tile[own, code].argmax()] for own, code in called]]
-        write_table(run.draft / _TABLE, sources.table)
-        write_bytes(run.draft / _FEATURES, pack({"features": sources.features}))
-        centre, nearest = sources.features.mean(axis=0, dtype=np.float32), []
-        unit = unit_rows(sources.features - centre)
-        for start in range(0, len(rows), _BLOCK):
-            cosines = (rows[start : start + _BLOCK] - centre) @ unit.T
-            near = largest(cosines, min(_NEAREST, len(unit)))
-            nearest.append(np.take_along_axis(near, np.argsort(-np.take_along_axis(cosines, near, 1)), 1))
-        found = pd.DataFrame(np.vstack(nearest) + 1).rename(columns=lambda index: f"source_{index + 1}")
-        write_table(run.draft / "nearest.csv", table[["image"]].join(found))
+
+    if sources is None:
+        return
+    if by_tile is not None:
+        called = zip(images.tiles.by_image(), pd.Index(classes).get_indexer(table["label"]), strict=True)
+        rows = images.tiles.values[[tiles[by_tile[tiles, code].argmax()] for tiles, code in called]]
+    write_table(run.draft / _TABLE, sources.table)
+    write_bytes(run.draft / _FEATURES, pack({"features": sources.features}))
+    write_table(run.draft / "nearest.csv", table[["image"]].join(_nearest(rows, sources.features)))
+
+
+def _nearest(rows: np.ndarray, sources: np.ndarray) -> pd.DataFrame:
+    """For each row, the numbers from 1 of its nearest sources, nearest first."""
+    centre = sources.mean(axis=0, dtype=np.float32)
+    directions = unit_rows(sources - centre)
+
+    blocks = []
+    for start in range(0, len(rows), _BLOCK):
+        cosines = (rows[start : start + _BLOCK] - centre) @ directions.T
+        near = largest(cosines, min(_NEAREST, len(directions)))
+        order = np.argsort(-np.take_along_axis(cosines, near, axis=1))
+        blocks.append(np.take_along_axis(near, order, axis=1))
+    return pd.DataFrame(np.vstack(blocks) + 1).rename(columns=lambda index: f"source_{index + 1}")
 
 
 def _of_images(images: EmbeddedSet) -> np.ndarray:
+    """The mean of each image's tiles."""
     tiles = images.tiles
     return tiles.values if len(tiles.owner) == len(images) else group_means(tiles.values, tiles.owner)

@@ -17,13 +17,15 @@ def draw_sites(folder: Path, source: int, target: int, seed: int, size: int = 22
     """Write a labelled folder ``source``, an unlabelled folder ``target``, and the target's ``truth.csv``."""
     rng = np.random.default_rng(seed)
     kinds = ("benign", "malignant")
-    truth = [(f"target/synthetic-{i:03}.png", kinds[sick]) for i, sick in enumerate(rng.permutation(target) % 2)]
+    malignant = rng.permutation(target) % 2
+    truth = [(f"target/synthetic-{i:03}.png", kinds[sick]) for i, sick in enumerate(malignant)]
+
     jobs = [(f"source/{kinds[i % 2]}/synthetic-{i:03}.png", kinds[i % 2], SITE_A) for i in range(source)]
     jobs += [(name, label, SITE_B) for name, label in truth]
 
     def draw(job: tuple[tuple[str, str, Site], np.random.Generator]) -> tuple[str, bytes]:
-        (name, label, site), own = job
-        return name, encode_image(draw_field(site, label == "malignant", own, size))
+        (name, label, site), own_rng = job
+        return name, encode_image(draw_field(site, label == "malignant", own_rng, size))
 
     for name, content in track(imap(draw, zip(jobs, rng.spawn(len(jobs)), strict=True)), "Drawing", len(jobs)):
         write_bytes(folder / name, content)

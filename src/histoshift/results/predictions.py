@@ -1,7 +1,7 @@
-"""Classify an embedded set, and write its tables and its report."""
+"""The tables, the record and the summary of a classifier's calls."""
 
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,145 +13,179 @@ from histoshift.errors import counted, listed, some
 from histoshift.features.copies import duplicates_table
 from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.tables.sheets import write_table
-from histoshift.methods import RobustUDALSP
+from histoshift.methods import Ability
 from histoshift.metrics.calibration import prevalence_interval
 from histoshift.metrics.groups import independent_groups
 from histoshift.report.classification import write_classification_report
 from histoshift.results.browsing import Sources, write_browsing
-from histoshift.results.result import Result, finished
 from histoshift.results.tiles import write_tiles
 from histoshift.runs.folder import Run
 from histoshift.runs.provenance import calls_hash
+from histoshift.runs.records import ClassifierRecord, EncoderFacts, Graph, Input, OperatingPoint, PredictRecord
 
-if TYPE_CHECKING:
-    from histoshift.classification.finetuning import Trained
-
-_ENOUGH_TO_JUDGE, _LARGE_CHANGE = 20, 0.2
-_UNADAPTED = ("logistic regression (C = 0.01) on the starting encoder's features", "the fine-tuned network's own head")
+_ENOUGH_TO_JUDGE = 20
+_LARGE_CHANGE = 0.2
 
 
-def write_duplicates(run: Run, copies: list[np.ndarray], **sets: EmbeddedSet) -> None:
-    """Write ``duplicates.csv``, and warn of images that are in both the source and the target."""
+@dataclass(frozen=True)
+class Calls:
+    """The ``table`` that a ``predictor`` made of some ``images``, and each image's group of ``copies``."""
+
+    predictor: Predictor
+    images: EmbeddedSet
+    table: pd.DataFrame
+    copies: np.ndarray
+
+    @property
+    def tiled(self) -> bool:
+        return len(self.images.tiles.owner) > len(self.images)
+
+
+def write_duplicates(run: Run, copies: list[np.ndarray], **sets: EmbeddedSet) -> dict[str, int]:
+    """Write ``duplicates.csv``, and warn of images that are at both sites. Return each set's distinct images."""
     table = duplicates_table(sets, copies)
     write_table(run.draft / "duplicates.csv", table)
-    run.record["distinct"] = {role: len(np.unique(groups)) for role, groups in zip(sets, copies, strict=True)}
-    shared = table[(table["input"] == "target") & table["group"].isin(table["group"][table["input"] == "source"])]
+
+    in_source = table["group"].isin(table["group"][table["input"] == "source"])
+    shared = table[(table["input"] == "target") & in_source]
     if len(shared):
         run.warn(
             f"The source also has {counted(len(shared), 'target image')}, or a turned copy "
             f"({some(shared['image'], 3)}). Scores on these say nothing of a new site; duplicates.csv lists them."
         )
+    return {role: len(np.unique(groups)) for role, groups in zip(sets, copies, strict=True)}
 
 
-def record_model(run: Run, predictor: Predictor) -> None:
-    """Describe the model in ``run.json``."""
-    licence = predictor.encoder.spec.licence if predictor.encoder else "not stated"
-    run.record |= {
-        "classes": predictor.classes,
-        **asdict(predictor.severity),
-        "tiling": asdict(predictor.tiling),
-        "method_title": METHODS[predictor.method].title,
-        "unadapted_title": _UNADAPTED[type(predictor.unadapted).__name__ == "NetworkHead"],
-        "encoder": {"name": predictor.encoder_name, "identity": predictor.identity, "licence": licence},
-    }
-
-
-def record_training(run: Run, trained: "Trained", split: EmbeddedSet | None) -> dict[str, str]:
-    """Write ``history.csv`` and, for a set that was split, ``split.csv``. Return the learning curves."""
-    from histoshift.report.figures import learning_curves
-
-    run.record["schedule"] = asdict(trained.schedule)
-    write_table(run.draft / "history.csv", trained.history)
-    if split is not None:
-        parts = split.column("split")
-        run.record["split"] = {part: int((parts == part).sum()) for part in ("train", "val", "test")}
-        write_table(run.draft / "split.csv", split.table.filter(["image", "label", "case", "split"]))
-        if len(left := split.column("image")[parts == ""]):
-            run.warn(
-                f"Left out {counted(len(left), 'image')} that would leak between training and scoring: {some(left, 3)}."
-            )
-    return {"curves": learning_curves(trained.history)}
-
-
-def write_calls(run: Run, table: pd.DataFrame) -> None:
+def write_classifier(
+    run: Run, predictor: Predictor, table: pd.DataFrame, distinct: dict[str, int], inputs: dict[str, Input]
+) -> ClassifierRecord:
+    """Write ``predictions.csv``, and return what every run that has one records."""
     write_table(run.draft / "predictions.csv", table)
-    run.record["calls"] = calls_hash(table)
+
+    licence = predictor.encoder.spec.licence if predictor.encoder else "not stated"
+    return ClassifierRecord(
+        inputs=inputs,
+        classes=predictor.classes,
+        encoder=EncoderFacts(name=predictor.encoder_name, identity=predictor.identity, licence=licence),
+        positive=predictor.severity.positive,
+        ranks=predictor.severity.ranks,
+        tiling=predictor.tiling.to_stored(),
+        method_title=METHODS[predictor.method].title,
+        unadapted_title=_unadapted_title(predictor),
+        distinct=distinct,
+        calls=calls_hash(table),
+    )
 
 
-def write_predictions(
-    run: Run,
-    predictor: Predictor,
-    images: EmbeddedSet,
-    table: pd.DataFrame,
-    copies: np.ndarray,
-    sources: Sources | None,
-    **figures: Any,
-) -> Result:
-    """``table`` is what the predictor made of ``images``, and ``copies`` each image's group of near-duplicates."""
-    classes = predictor.classes
-    record_model(run, predictor)
-    write_calls(run, table)
-    counts = {name: int((table["label"] == name).sum()) for name in classes}
-    lines = [f"Classified {counted(len(table), 'image')}: {listed(counts)}."]
-    if len(table) == 1:
-        label = table["label"][0]
-        lines = [f"{table['image'][0]}: {label} (probability {table[f'p_{label}'][0]:.3f})."]
-    if isinstance(predictor.classifier, RobustUDALSP):
-        lines += _record_estimates(run, predictor, table, independent_groups(images.column("case"), copies))
-    flags = {name: int((table["flag"] == name).sum()) for name in ("uncertain", "unfamiliar")}
-    lines.append(f"To look at by eye: {listed(flags)}.")
-    if any(table["unadapted"]):
-        changed = int((table["label"] != table["unadapted"]).sum())
-        lines.append(f"The unadapted model disagrees on {counted(changed, 'image')}.")
-        if len(table) >= _ENOUGH_TO_JUDGE and changed > _LARGE_CHANGE * len(table):
-            run.warn(
-                "Adaptation changed more than a fifth of the answers, so the sites differ greatly and either model "
-                "may be confidently wrong. Audit them with 'histoshift view' before relying on them."
-            )
-    if predictor.severity.ranks is None and not predictor.levels.any() and len(images.tiles.owner) > len(images):
+def with_estimates(record: ClassifierRecord, calls: Calls) -> PredictRecord:
+    """Add the prevalence and the operating point, which only calibrated probabilities can support."""
+    model: Any = calls.predictor.classifier
+    if Ability.CALIBRATION not in model.supports:
+        return PredictRecord(**vars(record))
+
+    point = None
+    if model.sensitivity is not None:
+        point = OperatingPoint(
+            sensitivity=model.sensitivity, threshold=model.threshold_, positives=model.expected_positives_
+        )
+    return PredictRecord(
+        **vars(record),
+        prevalence=_prevalence(calls),
+        given_prevalence=model.prevalence,
+        operating_point=point,
+        graph=Graph(nodes=len(model.nodes_), sampled=bool(model.sampled_)),
+    )
+
+
+def write_findings(
+    run: Run, record: PredictRecord, calls: Calls, sources: Sources | None, figures: dict[str, Any]
+) -> list[str]:
+    """Write the cases, the tiles, the viewer's tables and the report. Return the lines of the summary."""
+    _warn_of_doubts(run, calls)
+    cases = _write_cases(run, calls)
+
+    by_tile = calls.predictor.classifier.predict_proba(calls.images.tiles.values) if calls.tiled else None
+    write_browsing(run, record.classes, sources, calls.images, calls.table, calls.copies, by_tile)
+    heat_maps = [] if by_tile is None else write_tiles(run, calls.predictor, calls.images, by_tile)
+
+    write_classification_report(run.draft, record, calls.images, calls.table, cases, figures | {"heat_maps": heat_maps})
+    return _summary(record, calls.table, cases)
+
+
+def _unadapted_title(predictor: Predictor) -> str:
+    if predictor.unadapted is not None and not predictor.unadapted.get_params():
+        return "the fine-tuned network's own head"
+    return "logistic regression (C = 0.01) on the starting encoder's features"
+
+
+def _prevalence(calls: Calls) -> dict[str, Any] | None:
+    classes = calls.predictor.classes
+    with_tissue = ~calls.table["reason"].isin(["blank", "blurred"]).to_numpy()
+    if with_tissue.sum() < 2:
+        return None
+
+    probabilities = calls.table[[f"p_{name}" for name in classes]].to_numpy()
+    groups = independent_groups(calls.images.column("case"), calls.copies)
+    return dict(zip(classes, prevalence_interval(probabilities[with_tissue], groups[with_tissue]), strict=True))
+
+
+def _warn_of_doubts(run: Run, calls: Calls) -> None:
+    table = calls.table
+    if len(table) >= _ENOUGH_TO_JUDGE and _changed(table) > _LARGE_CHANGE * len(table):
+        run.warn(
+            "Adaptation changed more than a fifth of the answers, so the sites differ greatly and either model "
+            "may be confidently wrong. Audit them with 'histoshift view' before relying on them."
+        )
+    if calls.tiled and calls.predictor.severity.ranks is None and not calls.predictor.levels.any():
         run.warn(
             "No class is known to be the disease, so each image is called by most of its tiles, and a small focus "
             "does not count. If it should, give --positive or --order."
         )
-    cases = None
-    if any(images.column("case")) or any(images.lost.get("case", [])):
-        cases = case_table(table, images.lost, classes, predictor.levels)
-        write_table(run.draft / "cases.csv", cases)
-        lines.append(f"Cases: {listed({name: int((cases['label'] == name).sum()) for name in classes})}.")
-        if short := cases["case"][cases["incomplete"] != ""].tolist():
-            run.warn(f"Incomplete, as an image was skipped: {counted(len(short), 'case')} ({some(short)}).")
-        if loose := table["image"][table["case"] == ""].tolist():
-            run.warn(f"cases.csv leaves out {counted(len(loose), 'image')} with an empty case: {some(loose, 3)}.")
-    tiles = images.tiles.values
-    by_tile = predictor.classifier.predict_proba(tiles) if len(tiles) > len(images) else None
-    write_browsing(run, sources, images, table, copies, by_tile)
-    figures["heat_maps"] = [] if by_tile is None else write_tiles(run, predictor, images, by_tile)
-    write_classification_report(run.draft, run.record, images, table, cases, figures)
-    return finished(run, table, *lines)
 
 
-def _record_estimates(run: Run, predictor: Predictor, table: pd.DataFrame, groups: np.ndarray) -> list[str]:
-    """The prevalence and the operating point, which only calibrated probabilities can support."""
-    model, lines = predictor.classifier, []
-    positive = predictor.severity.positive
-    if model.sensitivity is not None:
-        point = {
-            "sensitivity": model.sensitivity,
-            "threshold": model.threshold_,
-            "positives": model.expected_positives_,
-        }
-        run.record["operating_point"] = point
+def _write_cases(run: Run, calls: Calls) -> pd.DataFrame | None:
+    images = calls.images
+    if not any(images.column("case")) and not any(images.lost.get("case", [])):
+        return None
+
+    table = calls.table.assign(case=images.column("case"))
+    cases = case_table(table, images.lost, calls.predictor.classes, calls.predictor.levels)
+    write_table(run.draft / "cases.csv", cases)
+
+    if short := cases["case"][cases["incomplete"] != ""].tolist():
+        run.warn(f"Incomplete, as an image was skipped: {counted(len(short), 'case')} ({some(short)}).")
+    if loose := table["image"][table["case"] == ""].tolist():
+        run.warn(f"cases.csv leaves out {counted(len(loose), 'image')} with an empty case: {some(loose, 3)}.")
+    return cases
+
+
+def _summary(record: PredictRecord, table: pd.DataFrame, cases: pd.DataFrame | None) -> list[str]:
+    if len(table) == 1:
+        label = table["label"][0]
+        lines = [f"{table['image'][0]}: {label} (probability {table[f'p_{label}'][0]:.3f})."]
+    else:
+        lines = [f"Classified {counted(len(table), 'image')}: {_counts(table['label'], record.classes)}."]
+
+    if point := record.operating_point:
         lines.append(
-            f"For {model.sensitivity:.1%} sensitivity, {model.positive} is called from p = {model.threshold_:.3f}."
+            f"For {point.sensitivity:.1%} sensitivity, {record.positive} is called from p = {point.threshold:.3f}."
         )
-    run.record["graph"] = {"nodes": len(model.nodes_), "sampled": bool(model.sampled_)}
-    run.record["given_prevalence"] = model.prevalence
-    counted_rows = ~table["reason"].isin(["blank", "blurred"]).to_numpy()
-    if counted_rows.sum() > 1:
-        probabilities = table[[f"p_{name}" for name in predictor.classes]].to_numpy()[counted_rows]
-        shares = dict(zip(predictor.classes, prevalence_interval(probabilities, groups[counted_rows]), strict=True))
-        run.record["prevalence"] = shares
-        if positive:
-            value, low, high = shares[positive].values()
-            lines.append(f"Estimated prevalence of {positive}: {value:.1%} (95% interval {low:.1%} to {high:.1%}).")
+    if record.prevalence and record.positive:
+        share = "{value:.1%} (95% interval {low:.1%} to {high:.1%})".format_map(record.prevalence[record.positive])
+        lines.append(f"Estimated prevalence of {record.positive}: {share}.")
+
+    lines.append(f"To look at by eye: {_counts(table['flag'], ['uncertain', 'unfamiliar'])}.")
+    if any(table["unadapted"]):
+        lines.append(f"The unadapted model disagrees on {counted(_changed(table), 'image')}.")
+    if cases is not None:
+        lines.append(f"Cases: {_counts(cases['label'], record.classes)}.")
     return lines
+
+
+def _counts(cells: pd.Series, names: list[str]) -> str:
+    return listed({name: int((cells == name).sum()) for name in names})
+
+
+def _changed(table: pd.DataFrame) -> int:
+    """How many images the unadapted model calls otherwise."""
+    return int(((table["unadapted"] != "") & (table["label"] != table["unadapted"])).sum())

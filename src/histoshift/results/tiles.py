@@ -1,5 +1,7 @@
 """For images that were cut into tiles: the table of tiles, heat maps, and tiles for QuPath."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import shapely
@@ -21,50 +23,65 @@ from histoshift.report.page import data_url, jpeg
 from histoshift.results.file_names import output_names
 from histoshift.runs.folder import Run
 
-_SHOWN, _SAMPLES, _SIDE = 6, 6, 168
+_SHOWN = 6
+_SAMPLES = 6
+_SIDE = 168
 
 
 def write_tiles(
     run: Run, predictor: Predictor, images: EmbeddedSet, probabilities: np.ndarray
 ) -> list[tuple[str, str]]:
     """Given each tile's ``probabilities``, return the names and heat maps of the images with the hottest tiles."""
-    tiles, classes, boxes = images.tiles, predictor.classes, images.tiles.extras["box"]
-    labels, columns = predictor.classifier.decide(probabilities), [f"p_{name}" for name in classes]
+    names = images.column("image")
+    boxes = images.tiles.extras["box"]
+    labels = predictor.classifier.decide(probabilities)
+
     table = pd.DataFrame(boxes, columns=["x", "y", "width", "height"]).assign(label=labels)
-    table.insert(0, "image", images.column("image")[tiles.owner])
-    table[columns] = probabilities.round(6)
+    table.insert(0, "image", names[images.tiles.owner])
+    table[[f"p_{name}" for name in predictor.classes]] = probabilities.round(6)
     write_table(run.draft / "tiles.csv", table)
+
     heat = tile_heat(probabilities, predictor.levels)
-    groups, stems, paths, maps = tiles.by_image(), output_names(images), images.paths, []
-    hottest = set(np.argsort([-heat[rows].max() for rows in groups])[:_SHOWN])
-    for index, rows in enumerate(track(groups, "Drawing heat maps", len(groups))):
-        features = (
-            feature(
-                Outline(labels[row], shapely.box(*boxes[row, :2], *boxes[row, :2] + boxes[row, 2:])),
-                colour_of(classes.index(labels[row])),
-                "tile",
-                dict(zip(columns, probabilities[row], strict=True)),
-            )
-            for row in rows
-        )
-        write_geojson(run.draft / "tiles" / f"{stems[index]}.geojson", features)
-        if images.has_pixels:
-            try:
-                with open_slide(paths[index]) as slide:
-                    picture = encode_image(heat_map(slide, boxes[rows], heat[rows]), "JPEG")
-            except ImageError as error:
-                run.warn(f"No heat map for {table['image'][rows[0]]}: {error}.")
-                continue
-            write_bytes(run.draft / "heatmaps" / f"{stems[index]}.jpg", picture)
-            maps += [(table["image"][rows[0]], data_url(picture, "jpeg"))] if index in hottest else []
-    return maps
+    by_image = images.tiles.by_image()
+    hottest = set(np.argsort([-heat[rows].max() for rows in by_image])[:_SHOWN])
+    stems = output_names(images)
+
+    shown = []
+    for image, rows in enumerate(track(by_image, "Drawing heat maps", len(images))):
+        shapes = (_tile_feature(boxes[row], labels[row], probabilities[row], predictor.classes) for row in rows)
+        write_geojson(run.draft / "tiles" / f"{stems[image]}.geojson", shapes)
+        if not images.has_pixels:
+            continue
+
+        try:
+            with open_slide(images.paths[image]) as slide:
+                picture = encode_image(heat_map(slide, boxes[rows], heat[rows]), "JPEG")
+        except ImageError as error:
+            run.warn(f"No heat map for {names[image]}: {error}.")
+            continue
+        write_bytes(run.draft / "heatmaps" / f"{stems[image]}.jpg", picture)
+        if image in hottest:
+            shown.append((str(names[image]), data_url(picture, "jpeg")))
+    return shown
 
 
 def sample_tiles(images: EmbeddedSet) -> list[str]:
     """A few tiles as the encoder saw them, for checking two sites' scales by eye."""
-    tiles, paths, pictures = images.tiles, images.paths, []
-    for row in np.random.default_rng(0).permutation(len(tiles.owner))[: _SAMPLES * images.has_pixels]:
-        with open_slide(paths[tiles.owner[row]]) as slide:
-            pixels = resize(read_tile(slide, tiles.extras["box"][row], _SIDE), _SIDE, _SIDE)
-        pictures.append(jpeg(pixels))
+    if not images.has_pixels:
+        return []
+
+    tiles = images.tiles
+    pictures = []
+    for row in np.random.default_rng(0).permutation(len(tiles.owner))[:_SAMPLES]:
+        with open_slide(images.paths[tiles.owner[row]]) as slide:
+            pixels = read_tile(slide, tiles.extras["box"][row], _SIDE)
+        pictures.append(jpeg(resize(pixels, _SIDE, _SIDE)))
     return pictures
+
+
+def _tile_feature(box: np.ndarray, label: str, probabilities: np.ndarray, classes: list[str]) -> dict[str, Any]:
+    """One tile as QuPath imports it."""
+    x, y, width, height = box
+    outline = Outline(label, shapely.box(x, y, x + width, y + height))
+    measurements = {f"p_{name}": chance for name, chance in zip(classes, probabilities, strict=True)}
+    return feature(outline, colour_of(classes.index(label)), "tile", measurements)

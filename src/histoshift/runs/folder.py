@@ -27,6 +27,7 @@ from histoshift.io.files import (
 from histoshift.io.outputs import WORK, stored_record
 from histoshift.io.tables.severity import Severity
 from histoshift.runs.format1 import stored_severity
+from histoshift.runs.loading import typed_record
 from histoshift.runs.records import FORMAT, Record
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
@@ -50,13 +51,15 @@ class Run:
     record: dict[str, Any]
 
     @property
-    def earlier(self) -> dict[str, Any]:
-        """The ``run.json`` that this run will replace, if there is one."""
-        return stored_record(self.folder) or {}
+    def earlier(self) -> Record | None:
+        """The record that this run will replace, if there is one. It need not have been finished."""
+        stored = stored_record(self.folder)
+        return None if stored is None else typed_record(stored, self.folder)
 
     def describe(self, record: AnyRecord) -> AnyRecord:
         """Take ``record`` as what ``run.json`` will say, and return it with what every run says filled in."""
         header = {name: self.record[name] for name in ("command", "started", "settings", "versions", "warnings")}
+        header["versions"] = record.versions or header["versions"]
         described = replace(record, **header)
         self.record |= asdict(described) | header
         return described

@@ -1,6 +1,7 @@
 """Read a finished run: the one loader of ``run.json``, and safe paths to the files that it names."""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -21,7 +22,11 @@ def load_record(run: StrPath) -> Record:
         raise RunError(f"{folder} holds a run that did not finish. Run the same command again to complete it.")
     if stored["format"] > FORMAT:
         raise RunError(f"{folder} was written by a newer histoshift (format {stored['format']}). Upgrade histoshift.")
+    return typed_record(stored, folder)
 
+
+def typed_record(stored: dict[str, Any], folder: Path) -> Record:
+    """The content of the ``run.json`` in ``folder``, checked against its schema."""
     try:
         if stored["format"] == 1:
             stored = format1.migrated_record(stored)

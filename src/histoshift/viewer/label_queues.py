@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from histoshift.errors import ImageError, InputError
-from histoshift.evaluation.audit import CANNOT_TELL, LABELS, Audit, publish, score_audit
+from histoshift.evaluation.audit import CANNOT_TELL, LABELS, Audit
+from histoshift.evaluation.audit_scores import score_audit
 from histoshift.executor import imap
 from histoshift.io.files import StrPath, write_bytes
 from histoshift.io.inputs import read_images
 from histoshift.io.matching import HASH_COLUMN
 from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import read_sheet, write_table
+from histoshift.results.audit import publish
 from histoshift.results.result import Result
 from histoshift.runs.folder import new_run, recorded_severity
 from histoshift.viewer.opened_run import OpenedRun
