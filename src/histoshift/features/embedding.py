@@ -37,6 +37,8 @@ class Embedder:
     """Embeds sets of images with one encoder. The network is built only if the cache lacks an image."""
 
     def __init__(self, encoder: Encoder, hardware: Hardware) -> None:
+        if hardware.cluster:
+            encoder.spec.refuse_module("--cluster")
         self.encoder = encoder
         self.hardware = hardware
         self.cache = Cache(hardware.cache)
@@ -49,7 +51,9 @@ class Embedder:
     def device(self) -> "Device":
         from histoshift.device import choose_device
 
-        return choose_device(self.hardware.own_device, self.hardware.precision, integers=True)
+        return choose_device(
+            self.hardware.own_device, self.hardware.precision, integers=True, remote=bool(self.hardware.cluster)
+        )
 
     @cached_property
     def network(self) -> "FastNetwork":
