@@ -208,12 +208,51 @@ class SegmentTrainRecord(SegmentRecord):
     corrected: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Signs:
+    """A model's Dice on held-out source patches, and its share of foreground and its objects in a stage's patches."""
+
+    source_dice: float | None
+    foreground: float
+    objects: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Round:
+    """One round of adaptation, with the :class:`Signs` after it. ``rolled_back`` says why, or is empty if it was kept.
+
+    The stage's ``accepted`` patches made up ``current_share`` of its training.
+    """
+
+    round: int
+    current_share: float
+    accepted: int
+    source_dice: float | None
+    foreground: float
+    objects: int
+    rolled_back: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptedStage:
+    """One stage of one disease. ``accuracy`` is how well it was told from the stage before, if that was measured."""
+
+    name: str
+    images: int
+    disease: str
+    stage: str
+    accuracy: float | None
+    patches: int
+    start: Signs
+    rounds: list[Round]
+
+
 @dataclass(frozen=True, kw_only=True)
 class SegmentAdaptRecord(SegmentRecord):
     """The ``plan`` of the rounds, and for each of the ``stages`` its gap and its rounds."""
 
     plan: dict[str, Any]
-    stages: list[dict[str, Any]]
+    stages: list[AdaptedStage]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,7 +285,7 @@ class ExportRecord(Record):
     validation: dict[str, Score] | None = None
     stage_order: list[str] = field(default_factory=list)
     plan: dict[str, Any] | None = None
-    stages: list[dict[str, Any]] = field(default_factory=list)
+    stages: list[AdaptedStage] = field(default_factory=list)
 
 
 #: The record of each command. Any other command says only what every run does.
