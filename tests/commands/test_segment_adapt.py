@@ -22,7 +22,7 @@ from histoshift.segmentation import guard
 from histoshift.segmentation.adaptation_control import CirclePrior, accepted, patch_cost, source_prior
 from histoshift.segmentation.pseudo_labels import Guess, guess
 from histoshift.segmentation.segmenter import Member, Segmenter
-from histoshift.segmentation.self_training import STEPS
+from histoshift.segmentation.self_training import TRAINERS
 from histoshift.segmentation.stage_patches import Sample
 from histoshift.segmentation.windows import LEFT_OUT, STATUS
 from tests.helpers import discs, error_of, read_table
@@ -198,7 +198,7 @@ def test_later_masks_are_never_read_and_a_kill_changes_nothing(adapted, segmente
     folder = shutil.copytree(staged.parent, tmp_path / "study")
     for seed in range(3, 8):
         (folder / f"{seed}.geojson").write_text("not an annotation")
-    real, calls = STEPS["teacher"], []
+    real, calls = TRAINERS["teacher"], []
 
     class Killed:
         least_confidence, zooms = real.least_confidence, real.zooms
@@ -209,7 +209,7 @@ def test_later_masks_are_never_read_and_a_kill_changes_nothing(adapted, segmente
             if len(calls) in (1, 4):
                 raise KeyboardInterrupt
 
-    monkeypatch.setitem(STEPS, "teacher", Killed())
+    monkeypatch.setitem(TRAINERS, "teacher", Killed())
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             histoshift.segment_adapt(segmenter, folder / "s.csv", tmp_path / "out", **QUICK)
@@ -260,7 +260,7 @@ def test_edges_count_but_wide_doubt_and_cracks_do_not():
     classes[:, 8:20] = classes[:, 22:30] = 1
     confidence[:, 5:8] = confidence[:, 20:22] = confidence[:, 40:55] = 0.7
     own = Guess(classes, classes > 0, confidence, np.zeros((0, 2)))
-    status = own.window(np.zeros((40, 60, 3)), STEPS["teacher"].least_confidence).truth[20, :, STATUS]
+    status = own.window(np.zeros((40, 60, 3)), TRAINERS["teacher"].least_confidence).truth[20, :, STATUS]
     assert np.flatnonzero(status == LEFT_OUT).tolist() == [20, 21, *range(43, 52)]
 
 
@@ -282,7 +282,7 @@ class Darkness(PixelNetwork):
 def test_views_are_laid_back_on_their_patch_and_a_blind_one_is_dropped(flipped, least):
     patch = np.full((160, 160, 3), 255, np.uint8)
     patch[20:60, 30:130] = patch[60:100, 30:50] = 0
-    (found,) = guess(Darkness(least), [patch], 10, Device("cpu", "float32"), STEPS["teacher"].zooms, flipped)
+    (found,) = guess(Darkness(least), [patch], 10, Device("cpu", "float32"), TRAINERS["teacher"].zooms, flipped)
     np.testing.assert_array_equal(found.classes, patch[..., 0] == 0)
 
 

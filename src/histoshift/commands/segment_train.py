@@ -1,215 +1,142 @@
 """``segment train``: learn to outline objects from a study."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
-import pandas as pd
-import torch
-
+from histoshift import options as o
 from histoshift.catalog import DEFAULT_ARCHITECTURE, is_paper
-from histoshift.declaration import plain_settings
-from histoshift.device import choose_device
-from histoshift.errors import InputError, SettingError, counted, listed
-from histoshift.features.encoders import open_encoder
-from histoshift.histology.tissue import find_tissue
-from histoshift.io.annotations.shapes import Outline
-from histoshift.io.annotations.studies import Annotated, load_study, named_classes, read_study
-from histoshift.io.contents import hash_images, short_hashes
-from histoshift.io.files import StrPath, data_hash, file_hash
-from histoshift.io.image_sets import ImageSet
-from histoshift.io.images.opening import open_slide
-from histoshift.io.inputs import without_test_rows
-from histoshift.io.tables.labels import Renames, parse_renames
-from histoshift.io.tables.paths import locate
-from histoshift.io.tables.sheets import write_table
-from histoshift.io.tables.stages import StageOrder, find_stage, ordered_stages, stage_ranks
-from histoshift.metrics.segmentation import overlap_counts, segmentation_scores
-from histoshift.networks.unet import OriginalUNet, UNet
-from histoshift.report.figures import learning_curves
-from histoshift.report.overlays import outline_pictures
-from histoshift.results.case_totals import write_cases
-from histoshift.results.outlines import MOST_OVERLAYS, write_segment_report
-from histoshift.results.result import Result, finished
-from histoshift.runs.folder import Run, new_run
-from histoshift.runs.provenance import input_paths, record_inputs
-from histoshift.segmentation import training as learning
-from histoshift.segmentation.corrected import CORRECTED, with_corrections
-from histoshift.segmentation.held_out import Division, hold_out, record_division
-from histoshift.segmentation.scale import Scale
-from histoshift.segmentation.segmenter import Segmenter
-from histoshift.segmentation.tiled_inference import Finder
-from histoshift.segmentation.windows import cut_windows
+from histoshift.declaration import command, plain_settings
+
+if TYPE_CHECKING:
+    from histoshift.results.result import Result
 
 log = logging.getLogger(__name__)
 
-_MOST_CLASSES = 32
 
-
+@command
 def segment_train(
-    study: StrPath,
-    out: StrPath,
+    study: Annotated[
+        o.ImagesLike,
+        o.Option("A sheet with 'image' and 'mask', or a folder of images and annotation files.", Path, o.SHEET),
+    ],
+    out: o.Out,
     *,
-    encoder: StrPath = DEFAULT_ARCHITECTURE,
-    preset: str | None = None,
-    mpp: float | None = None,
-    working_mpp: float | None = None,
-    complete: bool = False,
-    corrections: StrPath | Sequence[StrPath] | None = None,
-    stages: StageOrder = None,
-    all_stages: bool = False,
-    classes: Renames = None,
-    epochs: int | None = None,
-    patches: int | None = None,
-    seed: int = 0,
-    device: str = "auto",
-    precision: str = "auto",
-    overwrite: bool = False,
-) -> Result:
-    """Train on ``study``'s outlines and write a model for ``segment_run``. The result's ``table`` is the history.
+    encoder: Annotated[
+        o.PathLike, o.Option("The U-Net's pretrained encoder: a name or a folder.", python="str, path or result")
+    ] = DEFAULT_ARCHITECTURE,
+    preset: Annotated[str | None, o.Option("'paper' is the original U-Net with the paper's settings.")] = None,
+    mpp: o.Mpp = None,
+    working_mpp: Annotated[float | None, o.Option("Microns a pixel to work at.", float, shown="by object size")] = None,
+    complete: Annotated[bool, o.Option("Every object in every image is outlined.", bool)] = False,
+    corrections: Annotated[
+        o.PathLike | Sequence[o.PathLike] | None,
+        o.Option(
+            "A run of 'segment run' whose corrected outlines to add. May repeat.",
+            list[Path],
+            "path or result, or a list of them",
+        ),
+    ] = None,
+    stages: o.Stages = None,
+    all_stages: Annotated[bool, o.Option("Train on every stage, not only the lowest.", bool)] = False,
+    classes: o.Classes = None,
+    epochs: o.Epochs = None,
+    patches: Annotated[int | None, o.Option("Patches an epoch.", int, least=1)] = None,
+    seed: o.Seed = 0,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
+    overwrite: o.Overwrite = False,
+) -> "Result":
+    """Train a model on outlines or masks.
 
-    ``corrections`` is a run of ``segment_run``, or several, whose corrected outlines are trained on too.
+    The run holds a model for ``segment_run`` and ``segment_adapt``. After an interruption, call it again.
+
+    Returns
+    -------
+    Result
+        Its ``table`` is ``history.csv``, and its ``images`` says what each image was used for.
+
+    Examples
+    --------
+    The nuclei of a synthetic image serve as outlines. Real training needs the default epochs and patches.
+
+    >>> import histoshift
+    >>> import pandas as pd
+    >>> image = "histoshift-demo/data/target/synthetic-000.png"
+    >>> drawn = histoshift.nuclei(image, "train-outlines", mpp=0.5)
+    >>> study = pd.DataFrame({"image": [image], "mask": ["train-outlines/" + drawn.table["geojson"][0]]})
+    >>> model = histoshift.segment_train(study, "segmenter", mpp=0.5, complete=True, epochs=1, patches=8)
+    >>> model.record["classes"]
+    ['Nucleus']
     """
     settings = plain_settings(locals())
-    recipe = learning.PAPER if is_paper(preset) else learning.DEFAULT
-    if patches is not None and patches < 1:
-        raise SettingError("Give --patches of at least 1.")
-    schedule = replace(recipe.schedule, epochs=recipe.schedule.epochs if epochs is None else epochs)
-    recipe = replace(recipe, schedule=schedule, patches=patches or recipe.patches)
 
-    images = read_study(study)
-    order = _stage_order(without_test_rows(images), stages, all_stages)
-    lowest = None if all_stages else _lowest_stage(without_test_rows(images), order)
-    corrected_runs = _folders(corrections)
-    inputs = input_paths(images, also=[encoder, *corrected_runs])
-    with new_run(out, "segment train", settings, inputs, overwrite=overwrite) as run:
+    from dataclasses import asdict
+
+    from histoshift.device import choose_device
+    from histoshift.features.encoders import open_encoder
+    from histoshift.io.annotations.studies import read_study
+    from histoshift.io.contents import hash_images
+    from histoshift.io.files import data_hash
+    from histoshift.io.tables.labels import parse_renames
+    from histoshift.results.result import finished
+    from histoshift.results.segment_training import report_training, training_notes, write_history, write_uses
+    from histoshift.runs.folder import new_run
+    from histoshift.runs.provenance import input_paths, write_inputs
+    from histoshift.runs.records import SegmentTrainRecord
+    from histoshift.segmentation.corrected import corrected_hashes, distinct_folders, mask_hashes, with_corrections
+    from histoshift.segmentation.held_out import images_met
+    from histoshift.segmentation.segmenter import Segmenter
+    from histoshift.segmentation.training import chosen_recipe, new_network, train_on_study
+    from histoshift.segmentation.training_study import StageChoice, TrainingStudy
+    from histoshift.segmentation.validation import validate
+
+    recipe = chosen_recipe(preset, epochs, patches)
+    listed = read_study(study)
+    choice = StageChoice.of(listed, stages, all_stages)
+    corrected_runs = distinct_folders(corrections)
+
+    read_from = input_paths(listed, also=[encoder, *corrected_runs])
+    with new_run(out, "segment train", settings, read_from, overwrite=overwrite) as output:
         if corrected_runs:
-            images = with_corrections(run, hash_images(images), corrected_runs)
-        images = images.skip(_not_for_training(images, order, lowest))
-        images, loaded = load_study(hash_images(images), mpp, complete)
-        loaded = named_classes(loaded, parse_renames(classes))
-        names = _class_names(loaded, images)
-        scale, machine = Scale.choose(loaded, working_mpp), choose_device(device, precision)
-        division = hold_out(images, loaded, seed)
-        notes = _describe(images, lowest, scale, loaded)
+            listed = with_corrections(output, hash_images(listed), corrected_runs)
+        renames = parse_renames(classes)
+        outlined = TrainingStudy.load(
+            choice.for_training(listed), mpp=mpp, working_mpp=working_mpp, complete=complete, renames=renames, seed=seed
+        )
+        machine = choose_device(device, precision)
+
+        notes = training_notes(outlined, choice.lowest)
         log.info("%s", "\n".join(notes))
-        record_inputs(run, study=images)
-        record_division(run, images, division, {})
-        _write_uses(run, images, division)
+        inputs = write_inputs(output, study=outlined.images)
+        write_uses(output, outlined)
 
         start = None if is_paper(preset) else open_encoder(encoder)
-        torch.manual_seed(seed)
-        net = UNet(start.spec, len(names) + 2, start) if start else OriginalUNet(len(names) + 2)
-        windows, held_out = (
-            cut_windows(parts, names, scale, recipe.side // 2, seed)
-            for parts in (division.training, division.validation)
-        )
-        masks = [file_hash(locate(images.root, mask)) for mask in images.column("mask")]
-        corrected = zip(short_hashes(images), masks, images.column(CORRECTED), strict=True)
-        run.record["corrected"] = {image: mask for image, mask, is_corrected in corrected if is_corrected}
-        job = data_hash(settings, run.record["inputs"], masks, asdict(machine), start and start.spec.identity)[:16]
-        rows = learning.train_segmenter(
-            net, windows, held_out, scale, recipe, machine, seed, run.scratch / f"{job}.checkpoint"
-        )
-        model, history = Segmenter(run.draft / "model", names, scale, start.spec if start else None), pd.DataFrame(rows)
+        model = Segmenter(output.draft / "model", outlined.classes, outlined.scale, start.spec if start else None)
+        net = new_network(start, outlined.classes, seed)
+        content = asdict(inputs["study"]), mask_hashes(outlined.images)
+        job = data_hash(settings, content, asdict(machine), start and start.spec.identity)
+        rows = train_on_study(net, outlined, recipe, machine, seed, output.scratch / f"{job[:16]}.checkpoint")
         model.save(0, net)
-        write_table(run.draft / "history.csv", history)
-        run.record |= {"schedule": asdict(schedule), "renames": parse_renames(classes), "stage_order": order}
-        answer, overlays = _validate(run, model, Finder(net, scale, machine), division)
-        for one, _ in division.training[:2]:
-            with open_slide(one.path) as slide:
-                overlays.append(
-                    (f"The outlines given for {one.path.name}", outline_pictures(slide, one.objects, names))
-                )
-        title = f"A segmentation model from {counted(len(division.training), 'image')}"
-        write_segment_report(run, model, title, answer + notes, overlays, curves=learning_curves(history))
-        return finished(run, history, *answer, *notes)
+        history = write_history(output, rows)
 
-
-def _folders(corrections: StrPath | Sequence[StrPath] | None) -> list[Path]:
-    given = [corrections] if isinstance(corrections, str | Path) else corrections or []
-    folders = [Path(folder).expanduser() for folder in given]
-    return list({folder.resolve(): folder for folder in folders}.values())
-
-
-def _stage_order(images: ImageSet, given: StageOrder, all_stages: bool) -> list[str]:
-    """The order to keep with the model. Training on every stage needs none."""
-    return [] if all_stages and given is None else ordered_stages(images, given)
-
-
-def _lowest_stage(images: ImageSet, order: list[str]) -> str | None:
-    stages = images.column("stage")
-    return str(stages[stage_ranks(images, order).argmin()]) if any(stages) else None
-
-
-def _not_for_training(images: ImageSet, order: list[str], lowest: str | None) -> dict[int, str]:
-    """The test rows, and those of other stages than the ``lowest`` unless they were corrected, each with the reason."""
-    reasons = {}
-    rows = zip(images.column("split"), images.column("stage"), images.column(CORRECTED), strict=True)
-    for row, (split, stage, corrected) in enumerate(rows):
-        if split == "test":
-            reasons[row] = "its split is 'test', which no fit uses"
-        elif lowest and not corrected and find_stage(stage, order) != find_stage(lowest, order):
-            reasons[row] = f"its stage is later than '{lowest}'; --all-stages trains on all"
-    return reasons
-
-
-def _write_uses(run: Run, images: ImageSet, division: Division) -> None:
-    """Write ``images.csv``, which says what each image and its mask were used for, and ``cases.csv``."""
-    uses = pd.DataFrame({"trained_on": division.trained, "validated_on": division.validated})
-    write_cases(run, images, uses.astype(int))
-
-    marks = uses.assign(corrected=images.column(CORRECTED) == "yes").map(lambda mark: "yes" if mark else "")
-    write_table(run.draft / "images.csv", images.table.filter(["image", "mask", "case"]).join(marks))
-
-
-def _class_names(loaded: list[Annotated], images: ImageSet) -> list[str]:
-    counts = Counter(name for one in loaded for name, shape in one.objects if shape.intersects(one.region))
-    if not counts:
-        raise InputError(f"{images.origin} has no foreground. Outline some objects, inside any 'Annotated' region.")
-    if len(counts) > _MOST_CLASSES:
-        raise InputError(f"{images.origin} has {len(counts)} classes, over {_MOST_CLASSES}. Merge them by --classes.")
-    log.info("Objects: %s.", listed(dict(sorted(counts.items()))))
-    return sorted({name for one in loaded for name, _ in one.objects})
-
-
-def _describe(images: ImageSet, lowest: str | None, scale: Scale, loaded: list[Annotated]) -> list[str]:
-    notes = []
-    if lowest:
-        notes.append(f"Only the masks of the lowest stage, '{lowest}', were read. --all-stages trains on all.")
-    if corrected := int(np.count_nonzero(images.column(CORRECTED))):
-        notes.append(f"Learning from the corrections of {counted(corrected, 'image')} too.")
-    size = f"{scale.mpp:.3g} microns a pixel" if scale.mpp else f"1/{scale.shrink:g} of the images' resolution"
-    notes.append(f"Working at {size}, where the median object is {scale.diameter:.0f} pixels wide.")
-    if partial := sum(not one.complete for one in loaded):
-        notes.append(f"Outlines on {counted(partial, 'image')} count as partial: unmarked objects are not background.")
-    return notes
-
-
-def _validate(run: Run, model: Segmenter, finder: Finder, division: Division) -> tuple[list[str], list]:
-    if not (parts := division.validation):
-        return ["There were too few objects to hold any out, so the model has no score."], []
-    counts = []
-    overlays: list[tuple[str, list[str]]] = []
-    for one, region in parts:
-        with open_slide(one.path, one.mpp) as slide:
-            found = [
-                Outline(model.classes[f.code], f.shape) for f in finder.find(slide, find_tissue(slide), one.path.name)
-            ]
-            counts.append(overlap_counts(found, one.objects, region))
-            if len(overlays) < MOST_OVERLAYS // 2:
-                shown = [outline for outline in found if outline.shape.intersects(region)]
-                overlays.append(
-                    (f"Found in the held-out part of {one.path.name}", outline_pictures(slide, shown, model.classes))
-                )
-    scores = run.record["validation"] = segmentation_scores(np.array(counts), np.zeros(len(counts), int))
-    dice, recall = (scores[name]["value"] or 0 for name in ("dice", "object_recall"))
-    caveat = "" if all(one.complete for one, _ in parts) else " Any objects left unmarked there lower the Dice."
-    if division.related:
-        caveat += " It is of images or cases that were also trained on, so expect less on new cases."
-    return [
-        f"On held-out tissue the Dice is {dice:.3f}, and {recall:.0%} of the outlined objects were found.{caveat}"
-    ], overlays
+        validation = validate(net, outlined, machine)
+        met = images_met(outlined.images, outlined.division)
+        record = output.describe(
+            SegmentTrainRecord(
+                inputs=inputs,
+                classes=model.classes,
+                renames=renames,
+                encoder=model.encoder_facts,
+                learnt_from=met.learnt_from,
+                held_out=met.held_out,
+                stage_order=choice.order,
+                scale=asdict(model.scale),
+                schedule=asdict(recipe.schedule),
+                validation=validation.scores,
+                corrected=corrected_hashes(outlined.images),
+            )
+        )
+        answer = report_training(output, record, outlined, validation, history, notes)
+    return finished(output, history, *answer)

@@ -11,6 +11,7 @@ from histoshift.report.figures import COLOURS, panels, plain_text, rendered
 from histoshift.report.page import jpeg
 
 _SIDE = 168
+_DICE_LINES = {"this model": "dice", "healthy model": "dice_before", "painting everything": "all_foreground_dice"}
 
 
 def by_stage(charts: dict[str, dict[str, tuple[pd.DataFrame, str]]]) -> str:
@@ -46,13 +47,12 @@ def patch_picture(pixels: np.ndarray, classes: np.ndarray) -> str:
     return jpeg(shown)
 
 
-def dice_by_stage(rows: list[dict[str, Any]], stages: Any) -> str:
-    """The paper's Figure 4: one chart a disease. ``stages`` is the ordered type of the rows' stages."""
+def dice_by_stage(rows: list[dict[str, Any]], order: list[str]) -> str:
+    """The paper's Figure 4: one chart a disease. ``order`` is that of the rows' stages."""
     table = pd.json_normalize(rows, sep="_").rename(columns=lambda name: name.removesuffix("_value"))
-    lines = {"this model": "dice", "healthy model": "dice_before", "painting everything": "all_foreground_dice"}
-    return by_stage(
-        {
-            f"Dice {disease}": {label: (own, column) for label, column in lines.items() if column in own}
-            for disease, own in table.astype({"stage": stages}).groupby("disease")
-        }
-    )
+    table["stage"] = pd.Categorical(table["stage"], order, ordered=True)
+    charts = {
+        f"Dice {disease}": {label: (stages, column) for label, column in _DICE_LINES.items() if column in stages}
+        for disease, stages in table.groupby("disease")
+    }
+    return by_stage(charts)

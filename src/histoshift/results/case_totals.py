@@ -6,11 +6,7 @@ import pandas as pd
 from histoshift.io.image_sets import ImageSet, joined_rows
 from histoshift.io.tables.sheets import write_table
 from histoshift.runs.folder import Run
-
-
-def case_names(rows: pd.DataFrame) -> pd.Series:
-    """Each row's case. An image without one is a case of its own."""
-    return rows["case"].where(rows["case"] != "", rows["image"]) if "case" in rows else rows["image"]
+from histoshift.segmentation.case_names import case_names
 
 
 def case_totals(keys: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:

@@ -5,10 +5,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from histoshift.io.contents import short_hashes
 from histoshift.io.image_sets import HashedSet
-from histoshift.runs.corrections import claim_names
-from histoshift.runs.folder import Run
 
 _LONGEST_NAME = 200
 
@@ -32,8 +29,6 @@ def _portable(path: Path) -> str:
     return "/".join(part.encode()[:_LONGEST_NAME].decode(errors="ignore") for part in parts)
 
 
-def outline_files(run: Run, images: HashedSet, stems: list[str]) -> list[str]:
-    """Where each image's outlines go. It is an error if a correction of another image lies under such a name."""
-    files = [f"outlines/{stem}.geojson" for stem in stems]
-    claim_names(run, dict(zip(files, short_hashes(images), strict=True)))
-    return files
+def outline_files(stems: list[str]) -> list[str]:
+    """Where the outlines go of the images with these ``output_names``."""
+    return [f"outlines/{stem}.geojson" for stem in stems]

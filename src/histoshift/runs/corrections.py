@@ -6,9 +6,12 @@ from filelock import FileLock
 
 from histoshift.errors import RunError, some
 from histoshift.io.annotations.reading import GEOJSON_SUFFIXES, unpacked
+from histoshift.io.contents import short_hashes
 from histoshift.io.files import file_hash, write_bytes
-from histoshift.runs.folder import Run, read_run
-from histoshift.runs.loading import inside
+from histoshift.io.image_sets import HashedSet
+from histoshift.runs.folder import Run
+from histoshift.runs.loading import inside, load_record
+from histoshift.runs.records import OutlinesRecord
 
 FOLDER = "corrections"
 
@@ -23,23 +26,29 @@ def add_correction(run: Path, geojson: str, content: bytes) -> Path:
     return file
 
 
-def claim_names(run: Run, images: dict[str, str]) -> None:
-    """Note the hash of the image that each outline file is of, so that no correction passes to another image."""
-    earlier = run.earlier.get("drawn_on", {}) if (run.folder / FOLDER).is_dir() else {}
+def claim_names(run: Run, files: list[str], images: HashedSet) -> dict[str, str]:
+    """The record's ``drawn_on``, for a run that will write the outlines of ``images`` to ``files``.
+
+    It keeps the corrected files of the run that is being replaced. It is an error if one of them is of another image.
+    """
+    earlier = run.earlier if (run.folder / FOLDER).is_dir() else None
+    drawn_before = earlier.drawn_on if isinstance(earlier, OutlinesRecord) else {}
     corrected = {
-        name: digest for name, digest in earlier.items() if _saved(run.folder, name) or _versions(run.folder, name)
+        name: digest for name, digest in drawn_before.items() if _saved(run.folder, name) or _versions(run.folder, name)
     }
-    if other := [name for name, digest in corrected.items() if images.get(name, digest) != digest]:
+
+    drawn_now = dict(zip(files, short_hashes(images), strict=True))
+    if other := [name for name, digest in corrected.items() if drawn_now.get(name, digest) != digest]:
         raise RunError(
             f"{run.folder / FOLDER} has corrections of other images by the same names ({some(other, 3)}). "
             "Choose another --out."
         )
-    run.record["drawn_on"] = corrected | images
+    return corrected | drawn_now
 
 
 def edited(run: Path, files: list[str]) -> list[bool]:
     """Which of a run's files have been saved over since it wrote them."""
-    written = read_run(run)["outputs"]
+    written = load_record(run).outputs
     return [file_hash(inside(run, name)) != written.get(name) for name in files]
 
 

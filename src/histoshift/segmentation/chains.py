@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Generic
 
 import numpy as np
 import pandas as pd
@@ -11,19 +11,14 @@ from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.contents import short_hashes
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import AnySet, HashedSet, ImageSet
 from histoshift.io.images.opening import open_slide
 from histoshift.io.tables.labels import fold, one_spelling
 from histoshift.io.tables.stages import StageOrder, controls, find_stage, ordered_stages, stage_order, stage_ranks
 from histoshift.progress import track
-from histoshift.results.case_totals import case_names
+from histoshift.segmentation.case_names import case_names
 from histoshift.segmentation.scale import Scale
 from histoshift.segmentation.segmenter import Member
-
-
-def model_order(record: dict[str, Any]) -> StageOrder:
-    """The order of stages that the run of a model found or was given."""
-    return record.get("stage_order") or record["settings"].get("stages")
 
 
 def order_from_source(images: ImageSet, given: StageOrder, known: StageOrder) -> list[str]:
@@ -35,47 +30,59 @@ def order_from_source(images: ImageSet, given: StageOrder, known: StageOrder) ->
     return order[find_stage(lowest, order) :]
 
 
-class Chains:
-    """``members`` names the source and then each stage to adapt to. Masks of later stages are dropped here.
+class Chains(Generic[AnySet]):
+    """A study, sorted into what each member of a model is adapted to.
 
-    ``order`` starts with the source's stage, which stays the source's even if all its images are skipped.
+    Attributes
+    ----------
+    order : list of str
+        The stages, from the source's. That stays the source's even if all its images are skipped.
+    images : ImageSet
+        The whole study, with the masks of later stages dropped.
+    source : ImageSet
+        The outlined images of the first stage, outside the test rows.
+    members : list of Member
+        The source, and then each stage to adapt to.
     """
 
-    def __init__(self, images: ImageSet, order: list[str]) -> None:
-        self.order = order
+    def __init__(self, images: AnySet, order: list[str]) -> None:
         places = {stage: find_stage(stage, order) for stage in set(images.column("stage"))}
-        self._ranks = ranks = np.array([places[stage] for stage in images.column("stage")])
-        self.images = replace(images, table=images.table.assign(mask=np.where(ranks == 0, images.column("mask"), "")))
+        self._ranks = np.array([places[stage] for stage in images.column("stage")])
+        self._diseases = np.array(one_spelling(images.column("disease").tolist()))
         self._usable = images.column("split") != "test"
-        self._diseases = diseases = np.array(one_spelling(images.column("disease").tolist()))
+
         control = controls(images)
         # Where no row names a disease, an empty cell does not mean a control.
-        diseased = diseases == "" if control.all() else ~control
-        ill = diseased & (ranks > 0) & self._usable
-        self._steps = sorted(set(zip(diseases[ill].tolist(), ranks[ill].tolist(), strict=True)))
-        self.members = [Member("", self.order[0]), *(Member(name, self.order[rank]) for name, rank in self._steps)]
-        self.source = self.images.subset((self.images.column("mask") != "") & self._usable).without_lost()
+        diseased = self._diseases == "" if control.all() else ~control
+        later = diseased & (self._ranks > 0) & self._usable
+        self._links = sorted(set(zip(self._diseases[later].tolist(), self._ranks[later].tolist(), strict=True)))
+
+        masks = np.where(self._ranks == 0, images.column("mask"), "")
+        self.order = order
+        self.images: AnySet = replace(images, table=images.table.assign(mask=masks))
+        self.source: AnySet = self.images.subset((masks != "") & self._usable).without_lost()
+        self.members = [Member("", order[0]), *(Member(disease, order[rank]) for disease, rank in self._links)]
+
         if not len(self.source):
             raise InputError(
                 f"{images.origin} has no masks to learn from in its lowest stage, '{self.order[0]}'. "
                 "Add the outlined images that the model was trained on, with a 'mask' column."
             )
-        if not self._steps:
+        if not self._links:
             raise InputError(
                 f"{images.origin} has no diseased stage after '{self.order[0]}' outside its test rows. Add one."
             )
 
-    def of(self, member: int) -> ImageSet:
+    def of(self, member: int) -> AnySet:
         """The images that one member is adapted to."""
-        disease, rank = self._steps[member - 1]
+        disease, rank = self._links[member - 1]
         return self.images.subset((self._diseases == disease) & (self._ranks == rank) & self._usable)
 
-    def without_masks(self, used: list[str]) -> ImageSet:
+    def without_masks(self: "Chains[HashedSet]", used: list[str]) -> HashedSet:
         """Every image. The column ``outlined`` marks those whose masks were ``used`` to train or to validate."""
         table = self.images.table.drop(columns="mask").rename(columns={"outlined": "input_outlined"})
-        return replace(
-            self.images, table=table.assign(outlined=np.where(np.isin(short_hashes(self.images), used), "yes", ""))
-        )
+        outlined = np.where(np.isin(short_hashes(self.images), used), "yes", "")
+        return replace(self.images, table=table.assign(outlined=outlined))
 
     def warnings(self) -> list[str]:
         """A batch that holds only one stage makes a change of stain look like the disease's."""
@@ -88,7 +95,7 @@ class Chains:
         ]
 
 
-def readable(images: ImageSet, mpp: float | None, scale: Scale) -> ImageSet:
+def readable(images: AnySet, mpp: float | None, scale: Scale) -> AnySet:
     """Skip what cannot be opened or has no scale, before any time is spent on training."""
 
     def problem(job: tuple[Path, float | None]) -> str:

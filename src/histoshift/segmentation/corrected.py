@@ -1,31 +1,51 @@
 """Join the outlines that people have corrected in earlier runs to a study. They follow each image's bytes."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from histoshift.errors import InputError, RunError, some
 from histoshift.io.contents import hash_images, short_hashes
+from histoshift.io.files import StrPath, file_hash
 from histoshift.io.image_sets import HashedSet, ImageSet, joined_rows
 from histoshift.io.tables.labels import one_spelling
 from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import read_sheet
 from histoshift.runs.corrections import latest_corrections, stray_corrections
-from histoshift.runs.folder import Run, read_run
-from histoshift.runs.loading import inside
+from histoshift.runs.folder import Run
+from histoshift.runs.loading import inside, load_record
+from histoshift.runs.records import OutlinesRecord, SegmentRecord
 
 #: The column that says ``yes`` where a row's mask is a correction. No sheet's header has a space at its start.
 CORRECTED = " corrected"
 
 
-def check_same_images(folder: Path, record: dict[str, Any], geojsons: list[str], paths: list[Path]) -> None:
+def distinct_folders(runs: StrPath | Sequence[StrPath] | None) -> list[Path]:
+    """The runs that ``--corrections`` names, each once."""
+    given = [runs] if isinstance(runs, str | os.PathLike) else runs or []
+    folders = [Path(run).expanduser() for run in given]
+    return list({folder.resolve(): folder for folder in folders}.values())
+
+
+def mask_hashes(images: ImageSet) -> list[str]:
+    return [file_hash(locate(images.root, mask)) for mask in images.column("mask")]
+
+
+def corrected_hashes(images: HashedSet) -> dict[str, str]:
+    """The hash of each mask that is a correction, by its image's short hash."""
+    corrected = images.subset(images.column(CORRECTED) == "yes")
+    return dict(zip(short_hashes(corrected), mask_hashes(corrected), strict=True))
+
+
+def check_same_images(folder: Path, record: OutlinesRecord, geojsons: list[str], paths: list[Path]) -> None:
     """Refuse any of ``paths`` that is not the image on which a run drew the outline file at its place in ``geojsons``.
 
     Files that cannot be read are left to whatever opens them.
     """
-    drawn_on = record.get("drawn_on", {})
+    drawn_on = record.drawn_on
     pairs = [
         (str(path.absolute()), drawn_on[name])
         for name, path in zip(geojsons, paths, strict=True)
@@ -62,7 +82,7 @@ def with_corrections(run: Run, study: HashedSet, folders: list[Path]) -> HashedS
     rows = study.table.to_dict("records")
     hashes = list(study.hashes)
     for digest, correction in latest.items():
-        same = [row for row, own in zip(rows, hashes, strict=True) if own == digest]
+        same = [row for row, row_hash in zip(rows, hashes, strict=True) if row_hash == digest]
         is_test = any(row.get("split") == "test" for row in [correction, *same])
         if not same:
             same = [{}]
@@ -85,8 +105,8 @@ def with_corrections(run: Run, study: HashedSet, folders: list[Path]) -> HashedS
 
 def _corrections_of(run: Run, folder: Path, study: HashedSet) -> pd.DataFrame:
     """A row for each corrected image of a run, with the full paths of the image and of its correction."""
-    record = read_run(folder)
-    if "slides.csv" not in record["outputs"]:
+    record = load_record(folder)
+    if not isinstance(record, SegmentRecord) or "slides.csv" not in record.outputs:
         raise RunError(f"{folder} has no outlines to have corrected. Give --corrections a run of 'segment run'.")
     slides = read_sheet(inside(folder, "slides.csv"))
     if strays := stray_corrections(folder, slides["geojson"].tolist()):
@@ -101,9 +121,9 @@ def _corrections_of(run: Run, folder: Path, study: HashedSet) -> pd.DataFrame:
     in_study = dict(zip(short_hashes(study), study.paths, strict=True))
     paths = []
     for name, geojson in zip(slides["image"], slides["geojson"], strict=True):
-        path = locate(Path(record["inputs"]["target"]["root"]), name).absolute()
+        path = locate(Path(record.inputs["target"].root), name).absolute()
         if not path.exists():
-            path = in_study.get(record.get("drawn_on", {}).get(geojson), path)
+            path = in_study.get(record.drawn_on.get(geojson, ""), path)
         if not path.exists():
             raise InputError(f"{path}, which was corrected in {folder}, is gone. Put it back, or add it to the study.")
         paths.append(path)

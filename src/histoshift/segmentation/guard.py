@@ -1,23 +1,13 @@
 """Notice a collapse of self-training without the target's labels."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from histoshift.runs.records import Signs
 from histoshift.segmentation.pseudo_labels import Guess
 from histoshift.segmentation.windows import CLASS, LEFT_OUT, STATUS
 
 _DICE_DROP, _AREA_LOSS, _AREA_FACTOR, _COUNT_FACTOR = 0.05, 0.1, 2.0, 3.0
 _FEW_OBJECTS = 5
-
-
-@dataclass(frozen=True)
-class Signs:
-    """A model's Dice on held-out source patches, and its share of foreground and its objects in a stage's patches."""
-
-    source_dice: float | None
-    foreground: float
-    objects: int
 
 
 def source_dice(guesses: list[Guess], truth: np.ndarray) -> float | None:

@@ -1,7 +1,8 @@
 """Divide an outlined study into the parts to train on and those to validate on."""
 
 from dataclasses import dataclass
-from typing import Any
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -14,12 +15,27 @@ from histoshift.io.contents import short_hashes
 from histoshift.io.image_sets import HashedSet
 from histoshift.metrics.groups import independent_groups
 from histoshift.runs.folder import Run
-from histoshift.runs.provenance import check_unseen, record_learnt
+from histoshift.runs.provenance import learnt_from, warn_if_seen
+from histoshift.runs.records import SegmentRecord
 from histoshift.segmentation.corrected import CORRECTED
 
-Part = tuple[Annotated, BaseGeometry]
 _HELD_OUT = 0.15
 _LEAST_FOR_A_BLOCK = 10
+
+
+class Part(NamedTuple):
+    """A region of an outlined image."""
+
+    image: Annotated
+    region: BaseGeometry
+
+
+@dataclass(frozen=True)
+class ImagesMet:
+    """The short hashes of the images that a model has learnt from, and of those that it was only validated on."""
+
+    learnt_from: list[str]
+    held_out: list[str]
 
 
 @dataclass(frozen=True)
@@ -36,73 +52,75 @@ class Division:
     related: bool
 
 
-def hold_out(images: HashedSet, loaded: list[Annotated], seed: int) -> Division:
+def hold_out(images: HashedSet, annotated: list[Annotated], seed: int) -> Division:
     """Validate on the rows marked so, else on some cases, else on a block at one end of each image.
 
     A corrected image is trained on whole, and so its case is never held out.
     """
-    groups = independent_groups(images.column("case"), _copies(loaded)) if len(loaded) > 1 else np.zeros(1, int)
+    groups = _independent_groups(images, annotated)
     corrected = images.column(CORRECTED) == "yes"
     free = ~np.isin(groups, groups[corrected])
+
     held = (images.column("split") == "val") & free
     if not held.any():
-        held = _some_cases(loaded, groups, free, seed)
-    if held.any() and not any(one.objects for one, own in zip(loaded, held, strict=True) if not own):
+        held = _some_cases(annotated, groups, free, seed)
+    if held.any() and not any(image.objects for image in compress(annotated, ~held)):
         raise InputError(f"{images.origin} has no foreground outside its 'val' rows. Mark some as 'train'.")
 
-    training, validation = [], []
-    for one, is_held, is_corrected in zip(loaded, held, corrected, strict=True):
+    training = []
+    validation = []
+    for image, is_held, is_corrected in zip(annotated, held, corrected, strict=True):
         if is_held:
-            block = one.region
+            block = image.region
         elif held.any() or is_corrected:
             block = shapely.Polygon()
         else:
-            block = _end_block(one)
-        training.append((one, one.region if block.is_empty else one.region - block))
-        validation.append((one, one.region & block))
+            block = _end_block(image)
+        training.append(Part(image, image.region if block.is_empty else image.region - block))
+        validation.append(Part(image, image.region & block))
 
-    trained = np.array([region.area > 0 for _, region in training])
-    validated = np.array([region.area > 0 for _, region in validation])
+    trained = np.array([part.region.area > 0 for part in training])
+    validated = np.array([part.region.area > 0 for part in validation])
+    related = bool(np.isin(groups[validated], groups[trained]).any())
     return Division(
-        [part for part in training if part[1].area > 0],
-        [part for part in validation if part[1].area > 0],
-        trained,
-        validated,
-        related=bool(np.isin(groups[validated], groups[trained]).any()),
+        list(compress(training, trained)), list(compress(validation, validated)), trained, validated, related
     )
 
 
-def record_division(run: Run, images: HashedSet, division: Division, earlier: dict[str, Any]) -> None:
-    """Note the images that a model learnt from, and those that it was only validated on.
-
-    ``earlier`` is the record of the model that it started from, or empty.
-    """
-    record_learnt(run, images.subset(division.trained), also=_trained_on(earlier))
-    validated = {*earlier.get("held_out", []), *short_hashes(images.subset(division.validated))}
-    run.record["held_out"] = sorted(validated - set(run.record["learnt_from"]))
+def images_met(images: HashedSet, division: Division, start: SegmentRecord | None = None) -> ImagesMet:
+    """What a model has met once it is trained on this division. ``start`` is the record of the one it started from."""
+    learnt = learnt_from(images.subset(division.trained), also=start.learnt_from if start else [])
+    validated = set(short_hashes(images.subset(division.validated))).union(start.held_out if start else [])
+    return ImagesMet(learnt, sorted(validated - set(learnt)))
 
 
-def check_new_to_model(run: Run, model: dict[str, Any], images: HashedSet) -> None:
-    """Say so, here and in any later score, if the model with this record was trained or validated on these images."""
-    check_unseen(run, _trained_on(model), images)
-    names = images.column("image")[np.isin(short_hashes(images), model.get("held_out", []))]
-    if len(names):
-        note = (
-            f"The model was validated on {counted(len(names), 'image')} of these ({some(names, 3)}), "
-            "so a score on them is no independent test."
-        )
-        run.warn(note)
-        run.record["seen"] = f"{run.record.get('seen', '')} {note}".strip()
+def warn_if_known(run: Run, model: SegmentRecord, images: HashedSet) -> str | None:
+    """Warn if a model was trained or validated on some of these images, and return the words for later scores."""
+    seen = warn_if_seen(run, model.learnt_from, images)
+    names = images.column("image")[np.isin(short_hashes(images), model.held_out)]
+    if not len(names):
+        return seen
+
+    note = (
+        f"The model was validated on {counted(len(names), 'image')} of these ({some(names, 3)}), "
+        "so a score on them is no independent test."
+    )
+    run.warn(note)
+    return f"{seen} {note}" if seen else note
 
 
-def _trained_on(record: dict[str, Any]) -> set[str]:
-    return set(record.get("learnt_from", [])) - set(record.get("held_out", []))
+def _independent_groups(images: HashedSet, annotated: list[Annotated]) -> np.ndarray:
+    """A number for each image, shared by those of one case and by turned or mirrored copies."""
+    if len(annotated) == 1:
+        return np.zeros(1, int)
+    return independent_groups(images.column("case"), copy_groups_of_files([image.path for image in annotated]))
 
 
-def _some_cases(loaded: list[Annotated], groups: np.ndarray, free: np.ndarray, seed: int) -> np.ndarray:
+def _some_cases(annotated: list[Annotated], groups: np.ndarray, free: np.ndarray, seed: int) -> np.ndarray:
     """Mark a share of the ``free`` cases that have objects. One of them, and every class, stays in training."""
-    classes = [{name for name, _ in one.objects} for one in loaded]
-    candidates = np.unique(groups[free & np.array([bool(own) for own in classes])])
+    classes = [{outline.name for outline in image.objects} for image in annotated]
+    has_objects = np.array([bool(names) for names in classes])
+    candidates = np.unique(groups[free & has_objects])
     wanted = min(max(1, round(_HELD_OUT * len(candidates))), len(candidates) - 1)
     every_class = set().union(*classes)
 
@@ -116,16 +134,12 @@ def _some_cases(loaded: list[Annotated], groups: np.ndarray, free: np.ndarray, s
     return np.isin(groups, chosen)
 
 
-def _end_block(one: Annotated) -> BaseGeometry:
+def _end_block(image: Annotated) -> BaseGeometry:
     """The end of an image that has a share of its objects. It is empty if they are few."""
-    axis = int(one.height > one.width)
-    places = [shape.centroid.coords[0][axis] for _, shape in one.objects if shape.intersects(one.region)]
-    if len(places) < _LEAST_FOR_A_BLOCK:
+    is_tall = image.height > image.width
+    centres = [shape.centroid for _, shape in image.objects if shape.intersects(image.region)]
+    if len(centres) < _LEAST_FOR_A_BLOCK:
         return shapely.Polygon()
-    edge = np.quantile(places, _HELD_OUT)
-    return shapely.box(0, 0, *((one.width, edge) if axis else (edge, one.height)))
 
-
-def _copies(loaded: list[Annotated]) -> np.ndarray:
-    """A number for each image, shared by turned or mirrored copies."""
-    return copy_groups_of_files([one.path for one in loaded])
+    edge = np.quantile([centre.y if is_tall else centre.x for centre in centres], _HELD_OUT)
+    return shapely.box(0, 0, image.width, edge) if is_tall else shapely.box(0, 0, edge, image.height)

@@ -26,6 +26,10 @@ class Guess:
     confidence: np.ndarray
     centres: np.ndarray
 
+    @property
+    def is_empty(self) -> bool:
+        return not len(self.centres)
+
     def window(self, pixels: np.ndarray, least_confidence: tuple[float, float]) -> Window:
         """Background and objects less sure than these two, and any margin that has no label, are left out.
 

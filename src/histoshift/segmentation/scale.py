@@ -1,6 +1,6 @@
 """What a segmentation model knows of size: its working resolution, and how large its objects are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -43,6 +43,10 @@ class Scale:
         shrink = working_mpp / native if working_mpp else max(1.0, round(2 * diameter / OBJECT_PIXELS) / 2)
         least = 0.4 * np.quantile(areas, 0.05) / shrink**2
         return cls(native * shrink if scaled else None, shrink, float(diameter / shrink), float(least))
+
+    def of_windows(self) -> Self:
+        """The scale for pixels that are already at the working resolution."""
+        return replace(self, mpp=None, shrink=1)
 
     def of_image(self, mpp: float | None, is_slide: bool) -> float:
         """How many of an image's pixels make one working pixel."""

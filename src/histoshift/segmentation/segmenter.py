@@ -1,5 +1,6 @@
 """A whole segmentation model, and its ``model`` folder."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,10 +17,14 @@ from histoshift.io.tables.stages import controls, find_stage
 from histoshift.networks.training import save_tensors
 from histoshift.networks.unet import OriginalUNet, UNet
 from histoshift.networks.weights import EncoderSpec
+from histoshift.runs.loading import load_record
 from histoshift.runs.model_folder import opened_model
+from histoshift.runs.records import EncoderFacts, SegmentRecord
 from histoshift.segmentation.scale import Scale
 
 DESCRIPTION = "segmenter.json"
+
+Network = UNet | OriginalUNet
 
 
 class Member(NamedTuple):
@@ -42,6 +47,11 @@ class Segmenter:
     encoder: EncoderSpec | None
     members: Sequence[Member] = (Member(),)
 
+    @property
+    def encoder_facts(self) -> EncoderFacts | None:
+        """The encoder as a run's record names it."""
+        return EncoderFacts(name=self.encoder.name, licence=self.encoder.licence) if self.encoder else None
+
     def weights(self, member: int) -> Path:
         return self.folder / (f"stage-{member}.safetensors" if member else "segmenter.safetensors")
 
@@ -63,8 +73,8 @@ class Segmenter:
             members = [Member(**one) for one in description["members"]]
             return cls(folder, description["classes"], Scale(**description["scale"]), spec, members)
 
-    def network(self, member: int = 0) -> UNet | OriginalUNet:
-        channels = len(self.classes) + 2
+    def network(self, member: int = 0) -> Network:
+        channels = output_channels(self.classes)
         net = UNet(self.encoder, channels) if self.encoder else OriginalUNet(channels)
         try:
             net.load_state_dict(safetensors.torch.load_file(self.weights(member)))
@@ -104,3 +114,16 @@ class Segmenter:
         rows = list(zip(images.column("disease").tolist(), images.column("stage").tolist(), is_control, strict=True))
         chosen = {row: of(*row) for row in dict.fromkeys(rows)}
         return [chosen[row] for row in rows]
+
+
+def output_channels(classes: list[str]) -> int:
+    """A network has one for the background, one for each class, and one for the objects' cores."""
+    return len(classes) + 2
+
+
+def model_record(run: StrPath) -> SegmentRecord:
+    """The record of a run that holds a segmenter."""
+    record = load_record(run)
+    if not isinstance(record, SegmentRecord):
+        raise RunError(f"{os.fspath(run)} was written by '{record.command}'. Give a run of 'segment train'.")
+    return record

@@ -1,4 +1,4 @@
-"""Adaptation steps: one round of training on a mixture of source, previous and current windows."""
+"""The ways to train for one round, on a mixture of source, previous and current windows."""
 
 import copy
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from histoshift.device import Device
 from histoshift.networks.training import Batch, Feed, train
-from histoshift.networks.unet import OriginalUNet, UNet
+from histoshift.segmentation.segmenter import Network
 from histoshift.segmentation.training import Recipe, Segmentation
 from histoshift.segmentation.training_patches import Patch, Pool, training_batches
 from histoshift.segmentation.windows import CLASS, LEFT_OUT, STATUS
@@ -30,7 +30,7 @@ class Mixture:
         return self.portions[rng.choice(len(shares), p=shares / shares.sum())][1]
 
 
-class Step(Protocol):
+class RoundTrainer(Protocol):
     """Trains ``net`` in place.
 
     Its masks are the mean over views at its ``zooms``. Their background and objects count from ``least_confidence``.
@@ -43,13 +43,13 @@ class Step(Protocol):
     def least_confidence(self) -> tuple[float, float]: ...
 
     def __call__(
-        self, net: UNet | OriginalUNet, mixture: Mixture, recipe: Recipe, device: Device, seed: int, checkpoint: Path
+        self, net: Network, mixture: Mixture, recipe: Recipe, device: Device, seed: int, checkpoint: Path
     ) -> None: ...
 
 
 @dataclass(frozen=True)
 class SelfTraining:
-    """Retrain on the model's own masks. With no arguments, this is the paper's step.
+    """Retrain on the model's own masks. With no arguments, this is the paper's adaptation step.
 
     ``memory`` is the decay of a mean teacher, which is the model that the round hands on. ``pasted`` is the share of
     target patches that get the objects, or the background, of a source patch laid over them.
@@ -61,7 +61,7 @@ class SelfTraining:
     zooms: tuple[float, ...] = (1.0,)
 
     def __call__(
-        self, net: UNet | OriginalUNet, mixture: Mixture, recipe: Recipe, device: Device, seed: int, checkpoint: Path
+        self, net: Network, mixture: Mixture, recipe: Recipe, device: Device, seed: int, checkpoint: Path
     ) -> None:
         def patch(rng: np.random.Generator) -> Patch:
             pool = mixture.draw(rng)
@@ -71,27 +71,32 @@ class SelfTraining:
             return _paste(mixture.source.draw(recipe.side, net.margin, rng), drawn, bool(rng.integers(2)))
 
         def epoch(rng: np.random.Generator) -> Iterator[Batch]:
-            return training_batches(patch, recipe.steps, recipe.schedule.batch, rng)
+            return training_batches(patch, recipe.batches, recipe.schedule.batch, rng)
 
         task = (
             _MeanTeacher(net, recipe.plain_loss, self.memory)
             if self.memory
             else Segmentation(net, recipe.plain_loss, 1)
         )
-        train(task, Feed(recipe.steps, epoch), recipe.schedule, device, seed, checkpoint)
+        train(task, Feed(recipe.batches, epoch), recipe.schedule, device, seed, checkpoint)
         if isinstance(task, _MeanTeacher):
             net.load_state_dict(task.teacher.state_dict())
 
 
 # Disease hides objects more often than it imitates them, so background must be surer than an object.
 _TEACHER = SelfTraining((0.9, 0.8), memory=0.97, zooms=(1.0, 0.7, 0.5))
-STEPS: dict[str, Step] = {"teacher": _TEACHER, "mixing": replace(_TEACHER, pasted=0.5), "plain": SelfTraining()}
+#: The choices of ``--step``.
+TRAINERS: dict[str, RoundTrainer] = {
+    "teacher": _TEACHER,
+    "mixing": replace(_TEACHER, pasted=0.5),
+    "plain": SelfTraining(),
+}
 
 
 class _MeanTeacher(Segmentation):
     """Keeps a moving mean of the weights (Tarvainen and Valpola 2017)."""
 
-    def __init__(self, net: UNet | OriginalUNet, plain_loss: bool, memory: float) -> None:
+    def __init__(self, net: Network, plain_loss: bool, memory: float) -> None:
         super().__init__(net, plain_loss, 1)
         self.teacher, self.memory = copy.deepcopy(net).requires_grad_(False), memory
 

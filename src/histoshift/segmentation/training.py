@@ -4,23 +4,27 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from histoshift.catalog import is_paper
 from histoshift.device import Device
+from histoshift.errors import SettingError
 from histoshift.executor import batched
 from histoshift.io.annotations.shapes import paint
 from histoshift.io.images.slide import Picture
+from histoshift.networks.backbone import Encoder
 from histoshift.networks.training import Batch, Feed, History, Schedule, Task, run_batch, train
 from histoshift.networks.unet import OriginalUNet, UNet
 from histoshift.progress import track
-from histoshift.segmentation.scale import Scale
+from histoshift.segmentation.segmenter import Network, output_channels
 from histoshift.segmentation.tiled_inference import Finder
 from histoshift.segmentation.training_patches import Pool, fixed_spots, plain_batch, training_batches
+from histoshift.segmentation.training_study import TrainingStudy
 from histoshift.segmentation.windows import CLASS, CORE, KNOWN, LEFT_OUT, STATUS, UNSURE, Window
 
 log = logging.getLogger(__name__)
@@ -38,8 +42,13 @@ class Recipe:
     side: int
     plain_loss: bool = False
 
+    def changed(self, *, epochs: int | None = None, patches: int | None = None) -> Self:
+        """The same recipe, but for whatever is given."""
+        schedule = self.schedule if epochs is None else replace(self.schedule, epochs=epochs)
+        return replace(self, schedule=schedule, patches=self.patches if patches is None else patches)
+
     @property
-    def steps(self) -> int:
+    def batches(self) -> int:
         return -(-self.patches // self.schedule.batch)
 
 
@@ -48,10 +57,25 @@ DEFAULT = Recipe(Schedule(15, 8, "adamw", 1e-3, "cosine", weight_decay=0.01), 64
 PAPER = Recipe(Schedule(100, 1, "adam", 1e-5, weight_decay=1e-5), 1600, 492, plain_loss=True)
 
 
+def chosen_recipe(preset: str | None, epochs: int | None, patches: int | None) -> Recipe:
+    """A preset's recipe, with the user's ``epochs`` and ``patches`` an epoch, if given."""
+    recipe = PAPER if is_paper(preset) else DEFAULT
+    if patches is not None and patches < 1:
+        raise SettingError("Give --patches of at least 1.")
+    return recipe.changed(epochs=epochs, patches=patches)
+
+
+def new_network(encoder: Encoder | None, classes: list[str], seed: int) -> Network:
+    """A U-Net on a pretrained ``encoder``, or else the original one."""
+    torch.manual_seed(seed)
+    channels = output_channels(classes)
+    return UNet(encoder.spec, channels, encoder) if encoder else OriginalUNet(channels)
+
+
 class Segmentation(Task):
     """The network's last channel marks objects' cores, which part touching objects. The rest are the classes."""
 
-    def __init__(self, net: UNet | OriginalUNet, plain_loss: bool, unsure_weight: float) -> None:
+    def __init__(self, net: Network, plain_loss: bool, unsure_weight: float) -> None:
         super().__init__()
         self.net = net
         self.unsure_weight = unsure_weight
@@ -78,15 +102,8 @@ class Segmentation(Task):
         return {"net.network.encoder": 0.5}
 
 
-def train_segmenter(
-    net: UNet | OriginalUNet,
-    windows: list[Window],
-    held_out: list[Window],
-    scale: Scale,
-    recipe: Recipe,
-    device: Device,
-    seed: int,
-    checkpoint: Path,
+def train_on_study(
+    net: Network, study: TrainingStudy, recipe: Recipe, device: Device, seed: int, checkpoint: Path
 ) -> History:
     """Train ``net`` in place.
 
@@ -94,14 +111,15 @@ def train_segmenter(
     marked ones, which it sees far more often. What it finds is then left out once and for all: judging afresh at each
     step lets the network forget those objects one by one.
     """
+    windows, held_out = study.windows(recipe.side, seed)
+
     if any((window.truth[..., STATUS] == UNSURE).any() for window in windows):
         log.info("Scouting for objects that nobody outlined.")
-        short = replace(
-            recipe, schedule=replace(recipe.schedule, epochs=max(1, recipe.schedule.epochs // _SCOUT_SHARE))
-        )
+        short = recipe.changed(epochs=max(1, recipe.schedule.epochs // _SCOUT_SHARE))
         scout = Segmentation(net, recipe.plain_loss, _SCOUT_WEIGHT)
         _fit(scout, windows, [], short, device, seed + 1, checkpoint.with_suffix(".scout"))
-        leave_out_unmarked(Finder(net, replace(scale, mpp=None, shrink=1), device), windows + held_out)
+        leave_out_unmarked(Finder(net, study.scale.of_windows(), device), windows + held_out)
+
     history = _fit(Segmentation(net, recipe.plain_loss, 1.0), windows, held_out, recipe, device, seed, checkpoint)
     return [with_dice(row) for row in history]
 
@@ -157,7 +175,7 @@ def _fit(
 
     def epoch(rng: np.random.Generator) -> Iterator[Batch]:
         pool.places["mistakes"] = mistakes(rng)
-        return training_batches(lambda own: pool.draw(recipe.side, margin, own), recipe.steps, size, rng)
+        return training_batches(lambda own: pool.draw(recipe.side, margin, own), recipe.batches, size, rng)
 
     def validation() -> Iterator[Batch]:
         chosen = fixed_spots(held_out, min(_VALIDATED, recipe.patches))
@@ -165,7 +183,7 @@ def _fit(
 
     usable = any((window.truth[..., STATUS] != LEFT_OUT).any() for window in held_out)
     return train(
-        task, Feed(recipe.steps, epoch, validation if usable else None), recipe.schedule, device, seed, checkpoint
+        task, Feed(recipe.batches, epoch, validation if usable else None), recipe.schedule, device, seed, checkpoint
     )
 
 

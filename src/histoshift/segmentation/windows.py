@@ -1,5 +1,6 @@
 """Windows of a study at the working resolution, with what is known of each pixel. Patches are drawn from these."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,7 +39,7 @@ class Window:
 
 
 def cut_windows(
-    parts: list[tuple[Annotated, BaseGeometry]], classes: list[str], scale: Scale, context: int, seed: int
+    parts: Sequence[tuple[Annotated, BaseGeometry]], classes: list[str], scale: Scale, context: int, seed: int
 ) -> list[Window]:
     """Windows over each image's given region, overlapping by ``context``. Large studies are sampled, objects first."""
     rng, windows = np.random.default_rng(seed), []
