@@ -153,7 +153,7 @@ def segment_adapt(
                 held_out=met.held_out,
                 stage_order=order,
                 drawn_on=found.drawn_on,
-                scale=asdict(model.scale),
+                scale=model.scale.to_stored(),
                 plan=asdict(plan),
                 stages=stage_records,
             )

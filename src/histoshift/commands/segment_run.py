@@ -50,8 +50,6 @@ def segment_run(
     """
     settings = plain_settings(locals())
 
-    from dataclasses import asdict
-
     from histoshift.io.annotations.studies import read_unannotated
     from histoshift.io.contents import hash_images
     from histoshift.io.tables.stages import ordered_stages
@@ -89,7 +87,7 @@ def segment_run(
                 seen=seen,
                 stage_order=order,
                 drawn_on=found.drawn_on,
-                scale=asdict(model.scale),
+                scale=model.scale.to_stored(),
             )
         )
         answer = report_objects(output, record, found, trends)

@@ -132,7 +132,7 @@ def segment_train(
                 learnt_from=met.learnt_from,
                 held_out=met.held_out,
                 stage_order=choice.order,
-                scale=asdict(model.scale),
+                scale=model.scale.to_stored(),
                 schedule=asdict(recipe.schedule),
                 validation=validation.scores,
                 corrected=corrected_hashes(outlined.images),

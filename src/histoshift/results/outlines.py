@@ -1,7 +1,7 @@
 """Segment a study into a run folder: GeoJSON, masks, ``slides.csv`` and ``objects.csv``."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -93,7 +93,7 @@ def _outlined(
     precision = choose_device(hardware.own_device, hardware.precision).precision
     mpps = study.mpps(mpp)
     weights = {member: file_hash(model.weights(member)) for member in set(members.values())}
-    shared = data_hash("outlines", _PIPELINE, asdict(model.scale), precision)
+    shared = data_hash("outlines", _PIPELINE, model.scale.to_stored(), precision)
 
     jobs = {}
     for row in sorted(members, key=members.__getitem__):

@@ -9,9 +9,9 @@ from histoshift.io.annotations.reading import GEOJSON_SUFFIXES, unpacked
 from histoshift.io.contents import short_hashes
 from histoshift.io.files import file_hash, write_bytes
 from histoshift.io.image_sets import HashedSet
+from histoshift.io.outputs import stored_record
 from histoshift.runs.folder import Run
 from histoshift.runs.loading import inside, load_record
-from histoshift.runs.records import OutlinesRecord
 
 FOLDER = "corrections"
 
@@ -31,8 +31,8 @@ def claim_names(run: Run, files: list[str], images: HashedSet) -> dict[str, str]
 
     It keeps the corrected files of the run that is being replaced. It is an error if one of them is of another image.
     """
-    earlier = run.earlier if (run.folder / FOLDER).is_dir() else None
-    drawn_before = earlier.drawn_on if isinstance(earlier, OutlinesRecord) else {}
+    earlier = stored_record(run.folder) if (run.folder / FOLDER).is_dir() else None
+    drawn_before = (earlier or {}).get("drawn_on", {})
     corrected = {
         name: digest for name, digest in drawn_before.items() if _saved(run.folder, name) or _versions(run.folder, name)
     }

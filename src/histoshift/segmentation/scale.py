@@ -1,7 +1,7 @@
 """What a segmentation model knows of size: its working resolution, and how large its objects are."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,6 +43,14 @@ class Scale:
         shrink = working_mpp / native if working_mpp else max(1.0, round(2 * diameter / OBJECT_PIXELS) / 2)
         least = 0.4 * np.quantile(areas, 0.05) / shrink**2
         return cls(native * shrink if scaled else None, shrink, float(diameter / shrink), float(least))
+
+    def to_stored(self) -> dict[str, float | None]:
+        """As ``segmenter.json`` and ``run.json`` hold it."""
+        return {"mpp": self.mpp, "shrink": self.shrink, "diameter": self.diameter, "least_area": self.least_area}
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> Self:
+        return cls(stored["mpp"], stored["shrink"], stored["diameter"], stored["least_area"])
 
     def of_windows(self) -> Self:
         """The scale for pixels that are already at the working resolution."""

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import safetensors.torch
 from torch import nn
@@ -14,9 +14,9 @@ from histoshift.io.files import StrPath, read_json, write_json
 from histoshift.io.image_sets import ImageSet
 from histoshift.io.tables.labels import fold
 from histoshift.io.tables.stages import controls, find_stage
+from histoshift.networks.encoder_spec import EncoderSpec
 from histoshift.networks.training import save_tensors
 from histoshift.networks.unet import OriginalUNet, UNet
-from histoshift.networks.weights import EncoderSpec
 from histoshift.runs.loading import load_record
 from histoshift.runs.model_folder import opened_model
 from histoshift.runs.records import EncoderFacts, SegmentRecord
@@ -58,20 +58,31 @@ class Segmenter:
     def save(self, member: int, net: nn.Module) -> None:
         """Write the description, and one member's weights."""
         save_tensors(self.weights(member), net.state_dict())
-        description = {
-            "classes": self.classes,
-            "scale": asdict(self.scale),
-            "encoder": self.encoder and asdict(self.encoder),
-        }
-        write_json(self.folder / DESCRIPTION, description | {"members": [one._asdict() for one in self.members]})
+        write_json(self.folder / DESCRIPTION, self._stored())
 
     @classmethod
     def load(cls, run: StrPath) -> Self:
         with opened_model(run, DESCRIPTION, "segment train") as folder:
-            description = read_json(folder / DESCRIPTION)
-            spec = description["encoder"] and EncoderSpec(**description["encoder"])
-            members = [Member(**one) for one in description["members"]]
-            return cls(folder, description["classes"], Scale(**description["scale"]), spec, members)
+            return cls._from_stored(folder, read_json(folder / DESCRIPTION))
+
+    def _stored(self) -> dict[str, Any]:
+        """``segmenter.json``. To change a key takes a new format, and a migration from the last."""
+        return {
+            "classes": self.classes,
+            "scale": self.scale.to_stored(),
+            "encoder": self.encoder.to_stored() if self.encoder else None,
+            "members": [{"disease": member.disease, "stage": member.stage} for member in self.members],
+        }
+
+    @classmethod
+    def _from_stored(cls, folder: Path, stored: dict[str, Any]) -> Self:
+        return cls(
+            folder=folder,
+            classes=stored["classes"],
+            scale=Scale.from_stored(stored["scale"]),
+            encoder=EncoderSpec.from_stored(stored["encoder"]) if stored["encoder"] else None,
+            members=[Member(member["disease"], member["stage"]) for member in stored["members"]],
+        )
 
     def network(self, member: int = 0) -> Network:
         channels = output_channels(self.classes)

@@ -17,7 +17,7 @@ from histoshift.errors import SettingError
 from histoshift.executor import batched
 from histoshift.io.annotations.shapes import paint
 from histoshift.io.images.slide import Picture
-from histoshift.networks.backbone import Encoder
+from histoshift.networks.encoder_spec import Encoder
 from histoshift.networks.training import Batch, Feed, History, Schedule, Task, run_batch, train
 from histoshift.networks.unet import OriginalUNet, UNet
 from histoshift.progress import track
