@@ -16,7 +16,7 @@ from histoshift.features.embedding import survey_images
 from histoshift.io.annotations.studies import read_study
 from histoshift.io.contents import hash_images
 from histoshift.io.images.photos import read_image
-from histoshift.io.inputs import read_images
+from histoshift.io.inputs import class_counts, read_images
 from histoshift.networks import alexnet
 from histoshift.networks.activations import activation_map, filter_responses
 from histoshift.networks.backbone import load_backbone
@@ -162,7 +162,7 @@ def test_a_labelled_step_survives_a_stray_file_and_a_pattern_meant_for_other_nam
     (step,) = read_chain([via], None, "^([^_]+)_")
     run = Run(tmp_path, tmp_path, tmp_path, {"warnings": []})
     prepared = prepare(run, 1, step, survey_images(read_images(sites / "target")), None, 0)
-    assert prepared.record["classes"] == {"benign": 20, "malignant": 20}
+    assert class_counts(prepared.images) == {"benign": 20, "malignant": 20}
 
 
 def test_what_an_encoder_learnt_from_flatters_adapt_and_an_export_keeps_the_warning(sites, encoder, tmp_path):

@@ -20,7 +20,7 @@ from histoshift.histology.tissue import find_tissue
 from histoshift.io.annotations.shapes import Outline
 from histoshift.io.annotations.studies import load_study, named_classes
 from histoshift.io.files import write_bytes
-from histoshift.io.image_sets import ImageSet
+from histoshift.io.image_sets import HashedSet, ImageSet
 from histoshift.io.images.opening import open_slide
 from histoshift.io.images.photos import encode_image
 from histoshift.io.images.slide import Slide
@@ -34,7 +34,7 @@ _SCALE_SAMPLES = 32
 Row = dict[str, Any]
 
 
-def tissue_patches(study: ImageSet, mpp: float | None, folder: Path) -> ImageSet:
+def tissue_patches(study: HashedSet, mpp: float | None, folder: Path) -> ImageSet:
     """Patches that lie mostly within one class of a hashed study's outlines, and ``background`` ones of bare glass."""
     study, loaded = load_study(study, mpp)
     loaded = named_classes(loaded, {})
@@ -61,8 +61,8 @@ def tissue_patches(study: ImageSet, mpp: float | None, folder: Path) -> ImageSet
     return _patches(study, mpp, folder, cut)
 
 
-def cell_patches(images: ImageSet, mpp: float | None, folder: Path, seed: int) -> tuple[ImageSet, pd.DataFrame]:
-    """Patches of a hashed set in two clusters by their nuclei, and the table of every patch, kept or ``left out``."""
+def cell_patches(images: HashedSet, mpp: float | None, folder: Path, seed: int) -> ImageSet:
+    """Patches of a hashed set in two clusters by their nuclei. One with a ``reason`` is labelled ``left out``."""
     jobs = [job for job in zip(images.paths, images.mpps(mpp), strict=True) if not job[1]]
     guesses = [guess for guess in imap(_guessed_mpp, jobs[:: -(-len(jobs) // _SCALE_SAMPLES) or 1]) if guess]
 
@@ -93,7 +93,12 @@ def cell_patches(images: ImageSet, mpp: float | None, folder: Path, seed: int) -
             f"{images.origin} gives only {kept.sum()} patches with stained nuclei. Give more H&E images in colour."
         )
     table.loc[kept, "label"] = two_clusters(table.loc[kept, ["share", "per_mm2"]].to_numpy(float), seed)
-    return replace(patches, table=table).subset(kept), table
+    return replace(patches, table=table)
+
+
+def clustered(cells: ImageSet) -> ImageSet:
+    """Those of ``cell_patches`` that were not left out."""
+    return cells.subset(cells.column("reason") == "")
 
 
 def two_clusters(measures: np.ndarray, seed: int) -> np.ndarray:
@@ -124,7 +129,7 @@ def _guessed_mpp(job: tuple[Path, float | None]) -> float | None:
 
 
 def _patches(
-    images: ImageSet,
+    images: HashedSet,
     mpp: float | None,
     folder: Path,
     cut: Callable[[int, Slide, int], Iterable[tuple[np.ndarray, Row]]],

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from histoshift.errors import ImageError, InputError
-from histoshift.evaluation.audit import CANNOT_TELL, LABELS, Audit
-from histoshift.evaluation.audit_scores import score_audit
+from histoshift.evaluation.audit import CANNOT_TELL, LABELS, Audit, score_audit
 from histoshift.executor import imap
 from histoshift.io.files import StrPath, write_bytes
 from histoshift.io.inputs import read_images
@@ -19,7 +18,8 @@ from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import read_sheet, write_table
 from histoshift.results.audit import publish
 from histoshift.results.result import Result
-from histoshift.runs.folder import new_run, recorded_severity
+from histoshift.runs.folder import new_run
+from histoshift.runs.records import Record
 from histoshift.viewer.opened_run import OpenedRun
 from histoshift.viewer.pictures import Pictures
 
@@ -107,7 +107,7 @@ class AuditQueue(Queue):
     """Its sheet has only blind names. The scores are shown once it is sealed, and no answer can change after that."""
 
     def __init__(self, results: OpenedRun, size: int, seed: int) -> None:
-        self.audit = audit = Audit.draw(results.record, results.table, results.groups, size, seed)
+        self.audit = audit = Audit.draw(results.classifier, results.table, results.groups, size, seed)
         rows = [results.rows_by_name[name] for name in audit.images]
         super().__init__(results, rows, results.folder / LABELS / f"{audit.name}.csv")
         self._seal = self.file.with_suffix(".sealed")
@@ -117,7 +117,7 @@ class AuditQueue(Queue):
         if state["position"] is not None or not self._seal.exists():
             return state
         codes = self.audit.answers(read_images(self.file), results.classes, {})
-        scores = score_audit(self.audit, codes, results.record, recorded_severity(results.record))
+        scores = score_audit(self.audit, codes, results.classifier, results.severity)
         shown = {"heading": scores.heading, "rows": scores.rows, "notes": scores.notes}
         return state | {"scores": shown | {"reported": publish(scores, results.folder)}}
 
@@ -185,6 +185,7 @@ class Labelling:
             table = pd.DataFrame({"image": queue.audit.blind_names, "label": ""})
             write_table(run.draft / "audit.csv", table)
             queue.audit.save(results.folder)
+            run.describe(Record())
         sheet, choices = run.folder / "audit.csv", ", ".join([*results.classes, CANNOT_TELL])
         summary = [f"Look at each picture in {run.folder}, and fill in its label in {sheet}: {choices}."]
         return Result(run.folder, table, [*summary, f'Then run: histoshift evaluate "{results.folder}" "{sheet}"'])

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from histoshift.errors import InputError
+from histoshift.errors import InputError, RunError
 from histoshift.evaluation.calls import image_groups, read_predictions
 from histoshift.evaluation.truth import recorded_hashes
 from histoshift.io.contents import hash_if_present, stamp
 from histoshift.io.images.suffixes import PICTURE_SUFFIXES
 from histoshift.io.tables.paths import locate
+from histoshift.io.tables.severity import Severity
 from histoshift.io.tables.sheets import plain_cell, read_sheet
 from histoshift.runs.corrections import latest_corrections
-from histoshift.runs.folder import read_run
-from histoshift.runs.loading import inside
+from histoshift.runs.loading import inside, load_record
+from histoshift.runs.records import ClassifierRecord, OutlinesRecord
 from histoshift.segmentation.chains import staged
 
 PAGE = 60
@@ -26,23 +27,60 @@ _TABLES = {"predictions.csv": "classes", "slides.csv": "outlines", "nuclei.csv":
 
 
 class OpenedRun:
-    """``kind`` is ``classes``, ``outlines``, or ``report`` for a run with no table of images. Rows go by number."""
+    """A run whose images go by their row in ``table``.
+
+    Parameters
+    ----------
+    folder : Path
+        The run.
+    images : Path or None
+        Where its images are now, if they have moved.
+
+    Attributes
+    ----------
+    kind : str
+        ``classes``, ``outlines``, or ``report`` for a run with no table of images.
+    """
 
     def __init__(self, folder: Path, images: Path | None) -> None:
-        self.folder, self.record = folder, read_run(folder)
-        name = next((name for name in _TABLES if name in self.record["outputs"]), "")
-        self.kind, self.classes = _TABLES.get(name, "report"), self.record.get("classes", [])
-        self.root = images or Path(self.record.get("inputs", {}).get("target", {}).get("root", ""))
-        table = pd.DataFrame({"image": []})
+        self.folder = folder
+        self.record = load_record(folder)
+        self.classes = self.record.classes
+
+        target = self.record.inputs.get("target")
+        self.root = images or Path(target.root if target else "")
+
+        file = next((name for name in _TABLES if name in self.record.outputs), "")
+        self.kind = _TABLES.get(file, "report")
         if self.kind == "classes":
-            table, probabilities = read_predictions(folder, self.classes)
-            called = pd.Index(self.classes).get_indexer(table["label"])
-            table = table.assign(confidence=probabilities[np.arange(len(table)), called])
-        elif name:
-            table = read_sheet(inside(folder, name)).drop(columns=["label", "flag"], errors="ignore")
-        self.table = table.reset_index(drop=True)
-        if self.kind == "outlines" and "stage" in table:
-            self.table["stage"] = staged(self.table, self.record["stage_order"])["stage"]
+            self.table = self._read_calls()
+        elif self.kind == "outlines":
+            self.table = self._read_outlined(file)
+        else:
+            self.table = pd.DataFrame({"image": []})
+
+    def _read_calls(self) -> pd.DataFrame:
+        table, probabilities = read_predictions(self.folder, self.classifier)
+        called = pd.Index(self.classes).get_indexer(table["label"])
+        return table.assign(confidence=probabilities[np.arange(len(table)), called]).reset_index(drop=True)
+
+    def _read_outlined(self, file: str) -> pd.DataFrame:
+        table = read_sheet(inside(self.folder, file))
+        table = table.drop(columns=["label", "flag"], errors="ignore").reset_index(drop=True)
+        if "stage" in table and isinstance(self.record, OutlinesRecord):
+            table["stage"] = staged(table, self.record.stage_order)["stage"]
+        return table
+
+    @property
+    def classifier(self) -> ClassifierRecord:
+        """The record of a run whose ``kind`` is ``classes``."""
+        if not isinstance(self.record, ClassifierRecord):
+            raise RunError(f"{self.folder} has no classes. Give a run of 'adapt' or 'predict'.")
+        return self.record
+
+    @property
+    def severity(self) -> Severity:
+        return Severity(self.classifier.ranks, self.classifier.positive)
 
     def path(self, row: int) -> Path:
         return locate(self.root, self.table["image"].iloc[row])
@@ -75,7 +113,7 @@ class OpenedRun:
         return {name: row for row, name in enumerate(self.table["image"])}
 
     def optional(self, name: str) -> pd.DataFrame | None:
-        return read_sheet(inside(self.folder, name)) if name in self.record["outputs"] else None
+        return read_sheet(inside(self.folder, name)) if name in self.record.outputs else None
 
     @cached_property
     def sources(self) -> pd.DataFrame | None:
@@ -142,7 +180,7 @@ class OpenedRun:
         nearest = (
             [] if sources is None else [{"row": int(i), "label": sources["label"].iloc[i]} for i in self._nearest[row]]
         )
-        layers = {"heat": "Heat map"} if "tiles.csv" in self.record["outputs"] else {}
+        layers = {"heat": "Heat map"} if "tiles.csv" in self.record.outputs else {}
         if self.kind == "outlines":
             layers = {"outlines": "The outlines found"} if self.outline_bytes(row) < _DRAWN_BYTES else {}
             layers |= (
@@ -155,7 +193,7 @@ class OpenedRun:
 
     def mpp(self, row: int) -> float | None:
         """The scale that the user gave or that the run worked with, but not one that it guessed."""
-        own, settings = self.table.iloc[row], self.record["settings"]
+        own, settings = self.table.iloc[row], self.record.settings
         cell = pd.to_numeric(str(own.get("mpp", "")).replace(",", "."), errors="coerce")
         return (
             float(cell)
@@ -172,7 +210,7 @@ class OpenedRun:
             "case",
             "stage",
             "disease",
-            "count" if self.record["command"] == "nuclei" else "objects",
+            "count" if self.record.command == "nuclei" else "objects",
         )
         return {"row": row} | {name: self.table[name].iloc[row] for name in names if name in self.table}
 

@@ -15,7 +15,6 @@ from histoshift.io.images.photos import encode_image
 from histoshift.io.images.slide import Slide
 from histoshift.metrics.pooling import tile_heat
 from histoshift.report.overlays import draw_outlines, tinted
-from histoshift.runs.folder import recorded_severity
 from histoshift.runs.loading import inside
 from histoshift.viewer.opened_run import OpenedRun
 
@@ -71,7 +70,7 @@ class Pictures:
 
     def _heat(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         tiles, classes = self._results.tiles[row], self._results.classes
-        levels = recorded_severity(self._results.record).levels(classes)
+        levels = self._results.severity.levels(classes)
         return tiles[:, :4], tile_heat(tiles[:, 4:], levels)
 
     def _draw(

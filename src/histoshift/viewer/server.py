@@ -50,3 +50,6 @@ class Viewer:
 
     def __str__(self) -> str:
         return self.url
+
+    def _repr_html_(self) -> str:
+        return f'<a href="{self.url}" target="_blank" rel="noreferrer">{self.url}</a>'
