@@ -53,6 +53,7 @@ def test_a_given_split_stands_and_its_leaks_are_left_out():
     ]
 
 
+@pytest.mark.slow
 def test_a_run_learns_keeps_copies_together_and_serves_predict_and_adapt(sites, encoder, tmp_path):
     data = shutil.copytree(sites / "source", tmp_path / "data")
     for path in list(data.glob("*/*.png")):
@@ -69,6 +70,7 @@ def test_a_run_learns_keeps_copies_together_and_serves_predict_and_adapt(sites, 
     assert adapted.record["encoder"] == result.record["encoder"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_weights(sites, encoder, tmp_path, caplog):
     def stop(step, done, total):
         if "epoch 3" in step and done == 1:
@@ -90,7 +92,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(sites, encoder, tmp_path
         ) == (name == "same")
 
 
-def test_the_paper_preset_runs_both_stages(sites, encoder, tmp_path):
+def test_the_paper_preset_fine_tunes_and_then_adapts(sites, encoder, tmp_path):
     record = histoshift.adapt(
         sites / "source", sites / "target", tmp_path, encoder=encoder, preset="paper", epochs=1
     ).record

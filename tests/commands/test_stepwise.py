@@ -37,6 +37,7 @@ def nuclei_folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_chain_keeps_held_out_images_out_and_its_steps_can_be_reused(sites, encoder, nuclei_folder, tmp_path):
     via = tmp_path / "via"
     for index, path in enumerate(sorted((sites / "source").glob("*/*.png"))):
@@ -63,6 +64,7 @@ def test_a_chain_keeps_held_out_images_out_and_its_steps_can_be_reused(sites, en
     assert reused.record["outputs"][name] == result.record["outputs"][name] != plain.record["outputs"][name]
 
 
+@pytest.mark.slow
 def test_a_finished_step_is_not_trained_again(sites, encoder, nuclei_folder, tmp_path, caplog):
     epochs = []
 
@@ -110,6 +112,7 @@ def test_tissue_patches_are_cut_within_rough_outlines(start, tmp_path):
         assert patch.shape == (256, 256, 3) and greens[label][0] < patch[..., 1].mean() < greens[label][1]
 
 
+@pytest.mark.slow
 def test_alexnet_equals_torchvisions_and_never_starts_from_random_weights(sites, tmp_path, monkeypatch):
     original = torchvision.models.alexnet().eval()
     torch.save(original.state_dict(), tmp_path / "a.pth")
@@ -140,6 +143,7 @@ def test_the_activation_map_is_cam_after_average_pooling(encoder):
 
 
 @pytest.mark.parametrize(("name", "size"), [("inception_v3", 96), ("test_vit", 160), ("test_convnext", 64)])
+@pytest.mark.slow
 def test_other_architectures_train(name, size, sites, tmp_path):
     write_encoder(tmp_path / name, name, size)
     result = histoshift.finetune(sites / "source", tmp_path / "run", arch=tmp_path / name, epochs=1)

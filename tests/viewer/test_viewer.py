@@ -2,6 +2,7 @@ import http.client
 import json
 import shutil
 from urllib.parse import urlsplit
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -64,6 +65,12 @@ def test_only_this_machines_own_page_with_the_token_gets_only_the_runs_images(ow
         assert "another --port" in error_of("view", own_run, "--port", urlsplit(viewer.url).port)
 
 
+def test_a_notebook_shows_a_link_to_the_page(run):
+    with histoshift.view(run, browser=False) as viewer:
+        link = ElementTree.fromstring(viewer._repr_html_())
+        assert link.tag == "a" and link.get("href") == link.text == viewer.url
+
+
 def test_filters_details_and_a_queue_apart_from_the_audit(own_run, sites, encoder, tmp_path):
     table = read_table(own_run / "predictions.csv")
     with histoshift.view(own_run, browser=False, audit_size=8) as viewer:
@@ -111,6 +118,7 @@ def test_what_a_person_adds_to_a_sheet_of_labels_is_kept(queue, sheet, own_run):
     assert kept == table.to_dict("records") and (added["label"], added["Note"]) == ("benign", "")
 
 
+@pytest.mark.slow
 def test_a_whole_audit_by_keyboard_with_a_reload(page, own_run, sites):
     with histoshift.view(own_run, browser=False, audit_size=8) as viewer:
         page.goto(f"{viewer.url}#audit")
@@ -144,6 +152,7 @@ def test_a_whole_audit_by_keyboard_with_a_reload(page, own_run, sites):
 
 
 @needs_data
+@pytest.mark.slow
 def test_zooming_the_real_kidney_slide(page, segmenter, tmp_path):
     found = histoshift.segment_run(segmenter, DATA / "kidney" / "hubmap-test.tif", tmp_path, mpp=0.25)
     with histoshift.view(found.path, browser=False) as viewer:
@@ -156,6 +165,7 @@ def test_zooming_the_real_kidney_slide(page, segmenter, tmp_path):
         page.wait_for_function(f"() => parseInt(document.querySelector('.scale').textContent) <= {whole / 5}")
 
 
+@pytest.mark.slow
 def test_corrections_are_kept_and_become_training_data(segmenter, study, staged, encoder, tmp_path):
     found = histoshift.segment_run(segmenter, staged, tmp_path / "found", mpp=0.5)
     annotate(tmp_path / "mine.geojson", [("Tubule", shape) for shape in discs(4)])

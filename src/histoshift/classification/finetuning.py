@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from histoshift.catalog import METHODS
-from histoshift.classification.image_batches import Pixels, labelled_feed
+from histoshift.classification.image_batches import Pixels, feature_feed, labelled_features, labelled_feed
 from histoshift.device import choose_device
 from histoshift.errors import InputError, counted, some
 from histoshift.features.copies import copy_groups
@@ -28,7 +28,7 @@ from histoshift.networks import adaptation_baselines as baselines
 from histoshift.networks.backbone import Backbone, load_backbone
 from histoshift.networks.classifier import Classifier, LinearProbe
 from histoshift.networks.dcan import DCAN
-from histoshift.networks.training import Batch, Feed, Schedule, save_tensors, train
+from histoshift.networks.training import Schedule, save_tensors, train
 from histoshift.networks.weights import Encoder
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,8 @@ log = logging.getLogger(__name__)
 PAPER = Schedule(60, 32, "sgd", 0.001)
 _DEFAULT = Schedule(20, 16, "adamw", 2e-4, "cosine", weight_decay=0.01, patience=5)
 _HEAD = Schedule(40, 32, "adamw", 1e-3, "cosine", weight_decay=0.01, patience=10)
-_TRANSFORMER_RATE, _UNNORMED_RATE = 1e-5, 3e-5
+_TRANSFORMER_RATE = 1e-5
+_UNNORMED_RATE = 3e-5
 
 
 @dataclass(frozen=True)
@@ -70,49 +71,38 @@ class Trainer:
 
         With ``freeze`` only the new head is trained. ``best`` makes the paper's schedule keep its best epoch.
         """
-        training, validation = (images.subset(images.column("split") == part) for part in ("train", "val"))
+        training = images.subset(images.column("split") == "train")
+        validation = images.subset(images.column("split") == "val")
         counts = np.array(list(class_counts(training).values()))
+        class_weights = counts.mean() / counts
         if freeze:
-            return self._fit_head(training, validation, counts.mean() / counts)
+            return self._fit_head(training, validation, class_weights)
 
         def build(backbone: Backbone) -> tuple[Classifier, Schedule]:
             if paper:
                 return Classifier(backbone, len(counts)), replace(PAPER, patience=PAPER.epochs if best else None)
-            normed = any(isinstance(layer, torch.nn.BatchNorm2d) for layer in backbone.modules())
-            rate = _DEFAULT.rate if normed else _TRANSFORMER_RATE if backbone.is_transformer else _UNNORMED_RATE
-            return Classifier(backbone, len(counts), 1e-3 / rate, counts.mean() / counts), replace(_DEFAULT, rate=rate)
+            rate = _default_rate(backbone)
+            return Classifier(backbone, len(counts), _HEAD.rate / rate, class_weights), replace(_DEFAULT, rate=rate)
 
         return self._train("finetuned", build, training, validation=validation, rich=not paper)
 
-    def _fit_head(self, training: EmbeddedSet, validation: EmbeddedSet, weights: np.ndarray) -> Trained:
-        embedder, classes, schedule = (
-            Embedder(self.encoder, self.hardware),
-            list(class_counts(training)),
-            self._changed(_HEAD),
-        )
-        sets = []
-        for images in (embedder.embed(own, WHOLE) for own in (training, validation)):
-            order = np.argsort(images.hashes, kind="stable")
-            sets.append(
-                {
-                    "pixels": images.tiles.values[order],
-                    "labels": np.searchsorted(classes, images.column("label")[order]),
-                }
-            )
-        rows = sets[0]["pixels"]
-        task, steps = LinearProbe(rows, len(classes), weights), -(-len(rows) // schedule.batch)
+    def _fit_head(self, training: EmbeddedSet, validation: EmbeddedSet, class_weights: np.ndarray) -> Trained:
+        """Train a linear head on features that are computed once."""
+        classes = list(class_counts(training))
+        schedule = self._changed(_HEAD)
 
-        def epoch(rng: np.random.Generator) -> list[Batch]:
-            return [
-                {k: v[own] for k, v in sets[0].items()} for own in np.array_split(rng.permutation(len(rows)), steps)
-            ]
+        embedder = Embedder(self.encoder, self.hardware)
+        features = labelled_features(embedder.embed(training, WHOLE), classes)
+        held_out = labelled_features(embedder.embed(validation, WHOLE), classes)
 
+        task = LinearProbe(features["pixels"], len(classes), class_weights)
+        feed = feature_feed(features, held_out, schedule.batch)
         with TemporaryDirectory() as folder:
-            feed, device = Feed(steps, epoch, lambda: sets[1:]), choose_device("cpu", "float32")
-            history = train(task, feed, schedule, device, self.seed, Path(folder) / "head")
+            history = train(task, feed, schedule, choose_device("cpu", "float32"), self.seed, Path(folder) / "head")
         return Trained(self.encoder, _head(task, classes), schedule, pd.DataFrame(history))
 
     def _changed(self, schedule: Schedule) -> Schedule:
+        """The schedule with the user's changes."""
         changes = {key: value for key in ("epochs", "batch", "rate") if (value := getattr(self, key)) is not None}
         return replace(schedule, **changes)
 
@@ -135,46 +125,83 @@ class Trainer:
         validation: EmbeddedSet | None = None,
         target: EmbeddedSet | None = None,
     ) -> Trained:
-        device, classes = choose_device(self.hardware.device, self.hardware.precision), list(class_counts(training))
+        """Train the network that ``build`` makes of the encoder. ``rich`` is as in ``labelled_feed``."""
+        device = choose_device(self.hardware.device, self.hardware.precision)
+        classes = list(class_counts(training))
+        spec = self.encoder.spec
+
         backbone = load_backbone(self.encoder)
         torch.manual_seed(self.seed)
         task, schedule = build(backbone)
         schedule = self._changed(schedule)
-        sets = training, validation, target
-        content = [
-            images and sorted(zip(images.hashes, images.column("label").tolist(), strict=True)) for images in sets
-        ]
-        job = data_hash(name, rich, self.encoder.spec.identity, asdict(schedule), asdict(device), self.seed, content)[
-            :16
-        ]
-        held_out, unlabelled = (Pixels(images, self.encoder.spec) if images else None for images in sets[1:])
-        pixels = Pixels(training, self.encoder.spec)
-        feed: Feed = labelled_feed(pixels, classes, schedule.batch, rich=rich, validation=held_out, target=unlabelled)
+
+        content = [_content(images) for images in (training, validation, target)]
+        job = data_hash(name, rich, spec.identity, asdict(schedule), asdict(device), self.seed, content)[:16]
+
+        feed = labelled_feed(
+            Pixels(training, spec),
+            classes,
+            schedule.batch,
+            rich=rich,
+            validation=Pixels(validation, spec) if validation else None,
+            target=Pixels(target, spec) if target else None,
+        )
         history = train(task, feed, schedule, device, self.seed, self.scratch / f"{job}.checkpoint")
+
         head = _head(task, classes)
-        backbone, weights = task.exported_backbone(), self.scratch / f"{job}.safetensors"
-        save_tensors(weights, backbone.network.state_dict())
-        title = f"{backbone.spec.name.removesuffix(f' ({name})')} ({name})"
-        spec = replace(backbone.spec, name=title, digest=file_hash(weights))
-        return Trained(Encoder(spec, weights), head, schedule, pd.DataFrame(history))
+        encoder = _saved_encoder(task.exported_backbone(), name, self.scratch / f"{job}.safetensors")
+        return Trained(encoder, head, schedule, pd.DataFrame(history))
+
+
+def _default_rate(backbone: Backbone) -> float:
+    """A network without batch normalisation needs a lower learning rate."""
+    if any(isinstance(layer, torch.nn.BatchNorm2d) for layer in backbone.modules()):
+        return _DEFAULT.rate
+    return _TRANSFORMER_RATE if backbone.is_transformer else _UNNORMED_RATE
+
+
+def _content(images: EmbeddedSet | None) -> list[tuple[str, str]] | None:
+    """Each image's hash and label, whatever their names and order."""
+    if images is None:
+        return None
+    return sorted(zip(images.hashes, images.column("label").tolist(), strict=True))
+
+
+def _saved_encoder(backbone: Backbone, method: str, weights: Path) -> Encoder:
+    """Save a trained backbone as ``weights``. Its name says once which ``method`` trained it."""
+    save_tensors(weights, backbone.network.state_dict())
+    suffix = f" ({method})"
+    name = backbone.spec.name.removesuffix(suffix) + suffix
+    return Encoder(replace(backbone.spec, name=name, digest=file_hash(weights)), weights)
 
 
 def _head(task: Classifier, classes: list[str]) -> NetworkHead:
-    arrays = {f"{n}_": torch.column_stack([v.weight, v.bias]).detach().numpy() for n, v in task.layers().items()}
-    width = {"n_features_in_": np.array(task.backbone.width)}
-    return NetworkHead.from_state({"params": {}, "classes": classes}, arrays | width)
+    """The layers after the backbone, as an estimator."""
+    arrays = {
+        f"{name}_": torch.column_stack([layer.weight, layer.bias]).detach().numpy()
+        for name, layer in task.layers().items()
+    }
+    arrays["n_features_in_"] = np.array(task.backbone.width)
+    return NetworkHead.from_state({"params": {}, "classes": classes}, arrays)
 
 
 def split_images(images: EmbeddedSet, seed: int, *, test: bool = True) -> tuple[EmbeddedSet, np.ndarray]:
-    """A surveyed set with a full ``split`` column, and its groups of copies. No case or copy is in two parts."""
+    """A surveyed set with a full ``split`` column, and its groups of copies. No case or copy is in two parts.
+
+    Without ``test``, what would be the test part is trained on, as is any class that would otherwise not be.
+    """
     (copies,) = copy_groups(images)
-    labels, groups = images.column("label"), independent_groups(images.column("case"), copies)
+    labels = images.column("label")
+    groups = independent_groups(images.column("case"), copies)
     # Numbered by content, so that names and order do not change the split.
     groups = pd.Series(images.hashes).groupby(groups).transform("min").to_numpy(dtype=str)
+
     parts = split_groups(labels, groups, images.column("split"), seed)
     if not test:
         parts[parts == "test"] = "train"
-        parts[np.isin(groups, groups[~np.isin(labels, labels[parts == "train"])])] = "train"
+        untrained = ~np.isin(labels, labels[parts == "train"])
+        parts[np.isin(groups, groups[untrained])] = "train"
+
     if lacking := sorted(set(labels) - set(labels[parts == "train"])):
         raise InputError(f"{images.origin} leaves no training image of {some(lacking)}. Give more cases of each class.")
     if "val" not in parts or (test and "test" not in parts):
@@ -182,5 +209,7 @@ def split_images(images: EmbeddedSet, seed: int, *, test: bool = True) -> tuple[
             f"{images.origin} has {counted(len(set(groups)), 'independent case')}, too few to hold some out. "
             "Give at least three cases, or distinct images, of each class."
         )
-    log.info("Split by case and copy: %s.", ", ".join(f"{(parts == p).sum()} {p}" for p in ("train", "val", "test")))
+
+    sizes = [f"{(parts == part).sum()} {part}" for part in ("train", "val", "test")]
+    log.info("Split by case and copy: %s.", ", ".join(sizes))
     return replace(images, table=images.table.assign(split=parts)), copies

@@ -1,6 +1,7 @@
 """Batches of labelled images for the training loop."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,21 +10,22 @@ from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap
 from histoshift.features.tiles import network_input, read_tile
 from histoshift.histology.augment import jitter, turned
-from histoshift.io.image_sets import HashedSet
+from histoshift.io.image_sets import EmbeddedSet, HashedSet
 from histoshift.io.images.opening import open_slide
 from histoshift.networks.training import Batch, Feed
 from histoshift.networks.weights import EncoderSpec
 
 _KEPT_BYTES = 2 << 30
 _STAIN_JITTER = 0.25
+_BATCHES_AHEAD = 4
 
 
 class Pixels:
     """A set's images at the network's size, in an order set by content. The first 2 GB are decoded only once."""
 
     def __init__(self, images: HashedSet, spec: EncoderSpec) -> None:
-        order, paths = np.argsort(images.hashes, kind="stable"), images.paths
-        self.paths: list[Path] = [paths[row] for row in order]
+        order = np.argsort(images.hashes, kind="stable")
+        self.paths: list[Path] = [images.paths[row] for row in order]
         self.labels = images.column("label")[order]
         self.spec = spec
         self._kept: dict[int, np.ndarray] = {}
@@ -34,13 +36,14 @@ class Pixels:
     def __getitem__(self, row: int) -> np.ndarray:
         if row in self._kept:
             return self._kept[row]
+
         try:
             with open_slide(self.paths[row]) as slide:
-                pixels = network_input(
-                    read_tile(slide, np.array([0, 0, slide.width, slide.height]), self.spec.size), self.spec
-                )
+                whole = np.array([0, 0, slide.width, slide.height])
+                pixels = network_input(read_tile(slide, whole, self.spec.size), self.spec)
         except ImageError as error:
             raise InputError(f"{self.paths[row]} changed during training: {error}.") from error
+
         if row * pixels.nbytes < _KEPT_BYTES:
             self._kept[row] = pixels
         return pixels
@@ -54,34 +57,68 @@ def labelled_feed(
     ``rich`` adds turns, mirror images and changes of stain to the paper's brightness and contrast.
     """
     size = min(size, len(training))
-    steps = -(-len(training) // size)
-
-    def stream(images: Pixels, rng: np.random.Generator) -> np.ndarray:
-        passes = [rng.permutation(len(images)) for _ in range(-(-steps * size // len(images)))]
-        return np.concatenate(passes)[: steps * size].reshape(steps, size)
-
-    def varied(images: Pixels, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        changed = (jitter(images[row], rng, _STAIN_JITTER * rich) for row in rows)
-        return np.stack([turned(image, int(rng.integers(8)) * rich) for image in changed])
+    batches = -(-len(training) // size)
 
     def epoch(rng: np.random.Generator) -> Iterator[Batch]:
-        rows, others = stream(training, rng), stream(target or training, rng)
-        generators = rng.spawn(steps)
+        rows = _shuffled_rows(len(training), batches, size, rng)
+        target_rows = _shuffled_rows(len(target or training), batches, size, rng)
+        generators = rng.spawn(batches)
 
-        def batch(step: int) -> Batch:
-            labels = np.searchsorted(classes, training.labels[rows[step]])
-            made = {"pixels": varied(training, rows[step], generators[step]), "labels": labels}
-            return made | ({"target": varied(target, others[step], generators[step])} if target else {})
+        def batch(index: int) -> Batch:
+            made = {
+                "pixels": _augmented(training, rows[index], generators[index], rich),
+                "labels": np.searchsorted(classes, training.labels[rows[index]]),
+            }
+            if target:
+                made["target"] = _augmented(target, target_rows[index], generators[index], rich)
+            return made
 
-        return imap(batch, range(steps), ahead=4)
+        return imap(batch, range(batches), ahead=_BATCHES_AHEAD)
 
-    def held_out() -> Iterator[Batch]:
-        assert validation is not None
+    held_out = partial(_plain_batches, validation, classes, size) if validation else None
+    return Feed(batches, epoch, held_out)
 
-        def batch(rows: np.ndarray) -> Batch:
-            labels = np.searchsorted(classes, validation.labels[rows])
-            return {"pixels": np.stack([validation[row] for row in rows]), "labels": labels}
 
-        return imap(batch, np.array_split(np.arange(len(validation)), -(-len(validation) // size)), ahead=4)
+def labelled_features(images: EmbeddedSet, classes: list[str]) -> Batch:
+    """A whole set as one batch, in an order set by content. Its features stand in for pixels."""
+    order = np.argsort(images.hashes, kind="stable")
+    return {"pixels": images.tiles.values[order], "labels": np.searchsorted(classes, images.column("label")[order])}
 
-    return Feed(steps, epoch, held_out if validation else None)
+
+def feature_feed(training: Batch, validation: Batch, size: int) -> Feed:
+    """Shuffled batches of at most ``size`` rows of ``labelled_features``."""
+    count = len(training["labels"])
+    batches = -(-count // size)
+
+    def epoch(rng: np.random.Generator) -> list[Batch]:
+        shuffled = np.array_split(rng.permutation(count), batches)
+        return [{name: values[rows] for name, values in training.items()} for rows in shuffled]
+
+    return Feed(batches, epoch, lambda: [validation])
+
+
+def _shuffled_rows(count: int, batches: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """The rows of each batch, from as many shuffled passes over ``count`` images as that takes."""
+    needed = batches * size
+    passes = [rng.permutation(count) for _ in range(-(-needed // count))]
+    return np.concatenate(passes)[:needed].reshape(batches, size)
+
+
+def _augmented(images: Pixels, rows: np.ndarray, rng: np.random.Generator, rich: bool) -> np.ndarray:
+    changed = []
+    for row in rows:
+        jittered = jitter(images[row], rng, _STAIN_JITTER if rich else 0.0)
+        turn = int(rng.integers(8))
+        changed.append(turned(jittered, turn if rich else 0))
+    return np.stack(changed)
+
+
+def _plain_batches(images: Pixels, classes: list[str], size: int) -> Iterator[Batch]:
+    """Each image once, unchanged."""
+
+    def batch(rows: np.ndarray) -> Batch:
+        labels = np.searchsorted(classes, images.labels[rows])
+        return {"pixels": np.stack([images[row] for row in rows]), "labels": labels}
+
+    batches = np.array_split(np.arange(len(images)), -(-len(images) // size))
+    return imap(batch, batches, ahead=_BATCHES_AHEAD)

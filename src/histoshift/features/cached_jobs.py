@@ -20,13 +20,19 @@ _AT_ONCE = 16
 def cached_results(
     run: Run, images: HashedSet, hardware: Hardware, worker: Callable[[], Worker], jobs: dict[int, tuple[str, Any]]
 ) -> Iterator[tuple[int, Arrays | ImageError]]:
-    """``jobs`` gives the cache key and the job of rows of ``images``. Yield each row with its result."""
-    store, rows = Cache() if hardware.cache else Cache(path=run.scratch / "results.sqlite"), list(jobs)
+    """``jobs`` gives the cache key and the job of rows of ``images``. Yield each row with its result.
+
+    ``worker`` makes the function that does a list of jobs. With the cache off, results are kept until the run ends.
+    """
+    store = Cache() if hardware.cache else Cache(path=run.scratch / "results.sqlite")
+    rows = list(jobs)
+    keys = [key for key, _ in jobs.values()]
+    arguments = [job for _, job in jobs.values()]
 
     def compute(positions: list[int]) -> Iterator[Arrays | ImageError]:
-        results = run_jobs(worker, [jobs[rows[position]][1] for position in positions], hardware.cluster)
+        results = run_jobs(worker, [arguments[position] for position in positions], hardware.cluster)
         for result, position in zip(track(results, "Images", len(positions)), positions, strict=True):
             yield replaced_since_hashing(images, rows[position]) or result
 
-    for position, result in store.through([jobs[row][0] for row in rows], compute, _AT_ONCE):
+    for position, result in store.through(keys, compute, _AT_ONCE):
         yield rows[position], result

@@ -1,6 +1,7 @@
 """From an image file to its nuclei, a tile at a time."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -10,16 +11,18 @@ import shapely
 from histoshift.errors import ImageError
 from histoshift.executor import imap
 from histoshift.histology.nuclei import Separation, contours, estimate_mpp, separate
-from histoshift.histology.tissue import find_tissue
+from histoshift.histology.tissue import Tissue, find_tissue
 from histoshift.io.annotations.shapes import polygons_of
 from histoshift.io.arrays import Arrays
 from histoshift.io.images.opening import is_small, open_slide
 from histoshift.io.images.slide import Slide, no_resolution
 from histoshift.progress import track
 
-_WORKING_MPP, _COARSEST_MPP = 0.5, 4.0
-_TILE, _HALO_MICRONS = 1024, 60
-_SEEN = 512
+_WORKING_MPP = 0.5
+_COARSEST_MPP = 4.0
+_TILE = 1024
+_HALO_MICRONS = 60
+_SAMPLE_SIDE = 512
 _AT_ONCE = 50_000
 
 
@@ -31,14 +34,17 @@ def nucleus_mpp(slide: Slide) -> float:
         return slide.mpp
     if slide.is_slide:
         raise no_resolution()
-    shrink = max(1, min(slide.width, slide.height) // (2 * _SEEN))
-    width, height = (min(length // shrink, _SEEN) for length in (slide.width, slide.height))
-    box = (slide.width - width * shrink) // 2, (slide.height - height * shrink) // 2, width * shrink, height * shrink
-    return estimate_mpp(slide.read(box, (width, height))) / shrink
+
+    shrink = max(1, min(slide.width, slide.height) // (2 * _SAMPLE_SIDE))
+    width, height = (min(length // shrink, _SAMPLE_SIDE) for length in (slide.width, slide.height))
+    left = (slide.width - width * shrink) // 2
+    top = (slide.height - height * shrink) // 2
+    middle = slide.read((left, top, width * shrink, height * shrink), (width, height))
+    return estimate_mpp(middle) / shrink
 
 
 def steps_in(slide: Slide, box: tuple[int, int, int, int], mpp: float) -> tuple[np.ndarray, Separation]:
-    """A box's pixels at the working resolution, and the steps that find its nuclei."""
+    """A box's pixels at the working resolution, and the separation of its nuclei."""
     shrink = _shrink(mpp)
     width, height = (max(1, length // shrink) for length in box[2:])
     pixels = slide.read((*box[:2], width * shrink, height * shrink), (width, height))
@@ -48,42 +54,57 @@ def steps_in(slide: Slide, box: tuple[int, int, int, int], mpp: float) -> tuple[
 def count_nuclei(job: tuple[Path, float | None], tile: int = _TILE) -> Arrays | ImageError:
     """For a (path, mpp): every outline's ``points`` in the image's pixels, and the ``lengths`` of the outlines.
 
-    A nucleus belongs to the tile that holds its first point. Each tile is read with a border wider than any step sees.
+    ``image`` holds the scale that was used, whether it was known and not guessed, and the tissue's area.
     """
     try:
         with open_slide(*job) as slide:
-            mpp, tissue = nucleus_mpp(slide), find_tissue(slide)
-            shrink = _shrink(mpp)
-            side, halo = tile * shrink, round(_HALO_MICRONS / mpp / shrink) * shrink
+            mpp = nucleus_mpp(slide)
+            tissue = find_tissue(slide)
+
+            side = tile * _shrink(mpp)
             corners = [(x, y) for y in range(0, slide.height, side) for x in range(0, slide.width, side)]
-            corners = [(x, y) for x, y in corners if not slide.is_slide or tissue.share((x, y, side, side))]
+            if slide.is_slide:
+                corners = [(x, y) for x, y in corners if tissue.share((x, y, side, side))]
 
-            def of_tile(corner: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-                left, top = (max(0, edge - halo) for edge in corner)
-                right, bottom = min(slide.width, corner[0] + side + halo), min(slide.height, corner[1] + side + halo)
-                rings = contours(steps_in(slide, (left, top, right - left, bottom - top), mpp)[1].labels)
-                starts = np.array([ring[0] for ring in rings]).reshape(-1, 2) * shrink + (left, top)
-                own = ((starts >= corner) & (starts < np.add(corner, side))).all(axis=1)
-                if slide.is_slide:
-                    own &= tissue.holds(starts)
-                rings = [rings[index] for index in np.flatnonzero(own)]
-                points = np.vstack([np.zeros((0, 2), np.int32), *rings]) * shrink + np.array([left, top], np.int32)
-                return points, np.array(list(map(len, rings)), np.int32)
-
-            tiles = imap(of_tile, corners)
-            found = [(np.zeros((0, 2), np.int32), np.zeros(0, np.int32)), *track(tiles, job[0].name, len(corners))]
+            tiles = imap(partial(_tile_nuclei, slide, tissue, mpp, side), corners)
+            found = list(track(tiles, job[0].name, len(corners)))
     except ImageError as error:
         return error
-    points, lengths = map(np.concatenate, zip(*found, strict=True))
-    return {"points": points, "lengths": lengths, "image": np.array([mpp, bool(slide.mpp), tissue.area])}
+
+    return {
+        "points": np.concatenate([np.zeros((0, 2), np.int32), *(nuclei["points"] for nuclei in found)]),
+        "lengths": np.concatenate([np.zeros(0, np.int32), *(nuclei["lengths"] for nuclei in found)]),
+        "image": np.array([mpp, bool(slide.mpp), tissue.area]),
+    }
+
+
+def _tile_nuclei(slide: Slide, tissue: Tissue, mpp: float, side: int, corner: tuple[int, int]) -> Arrays:
+    """The nuclei whose first point lies in one tile. It is read with a border wider than any filter sees."""
+    shrink = _shrink(mpp)
+    halo = round(_HALO_MICRONS / mpp / shrink) * shrink
+    left, top = (max(0, edge - halo) for edge in corner)
+    right = min(slide.width, corner[0] + side + halo)
+    bottom = min(slide.height, corner[1] + side + halo)
+
+    _, separation = steps_in(slide, (left, top, right - left, bottom - top), mpp)
+    rings = contours(separation.labels)
+
+    starts = np.array([ring[0] for ring in rings]).reshape(-1, 2) * shrink + (left, top)
+    in_tile = ((starts >= corner) & (starts < np.add(corner, side))).all(axis=1)
+    if slide.is_slide:
+        in_tile &= tissue.holds(starts)
+    rings = [rings[index] for index in np.flatnonzero(in_tile)]
+
+    points = np.vstack([np.zeros((0, 2), np.int32), *rings]) * shrink + np.array([left, top], np.int32)
+    return {"points": points, "lengths": np.array([len(ring) for ring in rings], np.int32)}
 
 
 def nucleus_counter() -> Callable[[list], Iterator[Arrays | ImageError]]:
     """Small images are counted side by side. A large one's tiles already keep every core busy."""
 
     def count(jobs: list) -> Iterator[Arrays | ImageError]:
-        for small, run in groupby(jobs, is_small):
-            yield from (imap if small else map)(count_nuclei, run)
+        for small, alike in groupby(jobs, is_small):
+            yield from (imap if small else map)(count_nuclei, alike)
 
     return count
 
@@ -95,6 +116,7 @@ def nucleus_shapes(found: Arrays) -> Iterator[np.ndarray]:
         lengths = found["lengths"][first : first + _AT_ONCE]
         points = found["points"][ends[first] : ends[first + len(lengths)]]
         shapes = shapely.polygons(shapely.linearrings(points, indices=np.repeat(np.arange(len(lengths)), lengths)))
+
         for index in np.flatnonzero(~shapely.is_valid(shapes)):
             shapes[index] = max(polygons_of(shapes[index]), key=lambda part: part.area)
         yield shapes

@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from histoshift.errors import ImageError, InputError
@@ -33,9 +32,11 @@ class Conflict(Exception):
 class Queue:
     """Images to label in turn. The sheet on disk is the only state, so a reload or a second window loses nothing."""
 
-    def __init__(self, results: OpenedRun, rows: list[int], file: Path) -> None:
-        self.results, self.rows, self.file = results, rows, file
-        self.names = results.table["image"].iloc[rows].tolist()
+    def __init__(self, opened: OpenedRun, rows: list[int], file: Path) -> None:
+        self.opened = opened
+        self.rows = rows
+        self.file = file
+        self.names = opened.table["image"].iloc[rows].tolist()
         self._lock = threading.RLock()
 
     def state(self) -> dict[str, Any]:
@@ -49,10 +50,10 @@ class Queue:
         with self._lock:
             if position != self.state()["position"]:
                 raise Conflict
-            self.results.checked_path(self.rows[position])
-            self._write(
-                self._read() | {self.names[position]: CANNOT_TELL if code is None else self.results.classes[code]}
-            )
+            self.opened.checked_path(self.rows[position])
+
+            label = CANNOT_TELL if code is None else self.opened.classes[code]
+            self._write(self._read() | {self.names[position]: label})
 
     def undo(self) -> None:
         with self._lock:
@@ -79,24 +80,27 @@ class KnownQueue(Queue):
 
     def _read(self) -> dict[str, str]:
         if not self.file.exists():
-            given = self.results.table.query("known == 'yes'")
+            given = self.opened.table.query("known == 'yes'")
             return dict(zip(given["image"], given["label"], strict=True))
         return {name or path: label or CANNOT_TELL for path, label, name in self._rows()}
 
     def _write(self, answers: dict[str, str]) -> None:
         typed = {name or path: (path, name) for path, _, name in self._rows()} if self.file.exists() else {}
-        cells = (typed.get(name) or (str(locate(self.results.root, name)), name) for name in answers)
-        rows = [
-            (path, label * (label != CANNOT_TELL), name)
-            for (path, name), label in zip(cells, answers.values(), strict=True)
-        ]
+        rows = []
+        for image, label in answers.items():
+            path, name = typed.get(image) or (str(locate(self.opened.root, image)), image)
+            rows.append((path, "" if label == CANNOT_TELL else label, name))
         table = pd.DataFrame(rows, columns=["image", "label", "name"])
+
         # A label belongs to the picture that was shown, whatever later lies at its path.
-        noted = read_sheet(self.file) if self.file.exists() else table
-        hashes = self.results.hashes | dict(
-            filter(all, noted.reindex(columns=["name", HASH_COLUMN], fill_value="").to_numpy().tolist())
-        )
+        hashes = self.opened.hashes | self._noted_hashes()
         self._save(table.assign(**{HASH_COLUMN: [hashes.get(name, "") for name in table["name"]]}))
+
+    def _noted_hashes(self) -> dict[str, str]:
+        if not self.file.exists():
+            return {}
+        noted = read_sheet(self.file).reindex(columns=["name", HASH_COLUMN], fill_value="")
+        return {name: digest for name, digest in noted.to_numpy().tolist() if name and digest}
 
     def _rows(self) -> list[list[str]]:
         """A row that a person has typed has no ``name``."""
@@ -106,20 +110,22 @@ class KnownQueue(Queue):
 class AuditQueue(Queue):
     """Its sheet has only blind names. The scores are shown once it is sealed, and no answer can change after that."""
 
-    def __init__(self, results: OpenedRun, size: int, seed: int) -> None:
-        self.audit = audit = Audit.draw(results.classifier, results.table, results.groups, size, seed)
-        rows = [results.rows_by_name[name] for name in audit.images]
-        super().__init__(results, rows, results.folder / LABELS / f"{audit.name}.csv")
+    def __init__(self, opened: OpenedRun, size: int, seed: int) -> None:
+        self.audit = Audit.draw(opened.classifier, opened.table, opened.groups, size, seed)
+        rows = [opened.rows_by_name[name] for name in self.audit.images]
+        super().__init__(opened, rows, opened.folder / LABELS / f"{self.audit.name}.csv")
         self._seal = self.file.with_suffix(".sealed")
 
     def state(self) -> dict[str, Any]:
-        state, results = super().state(), self.results
+        state = super().state()
         if state["position"] is not None or not self._seal.exists():
             return state
-        codes = self.audit.answers(read_images(self.file), results.classes, {})
-        scores = score_audit(self.audit, codes, results.classifier, results.severity)
+
+        opened = self.opened
+        codes = self.audit.answers(read_images(self.file), opened.classes, {})
+        scores = score_audit(self.audit, codes, opened.classifier, opened.severity)
         shown = {"heading": scores.heading, "rows": scores.rows, "notes": scores.notes}
-        return state | {"scores": shown | {"reported": publish(scores, results.folder)}}
+        return state | {"scores": shown | {"reported": publish(scores, opened.folder)}}
 
     def seal(self) -> None:
         with self._lock:
@@ -135,19 +141,18 @@ class AuditQueue(Queue):
 
     def _read(self) -> dict[str, str]:
         """A new audit starts with what earlier ones of the same images have answered."""
+        if self.file.exists():
+            return _audit_answers(self.audit, self.file)
+
         answers: dict[str, str] = {}
-        for sheet in [self.file] if self.file.exists() else sorted(self.file.parent.glob("audit-*.csv")):
+        for sheet in sorted(self.file.parent.glob("audit-*.csv")):
             key = sheet.with_suffix(".key.json")
-            audit = self.audit if sheet == self.file else Audit.load(key) if key.exists() else None
-            if audit and audit.target == self.audit.target:
-                real, table = dict(zip(audit.blind_names, audit.images, strict=True)), read_sheet(sheet)
-                answers |= {
-                    real[name]: label for name, label in zip(table["image"], table["label"], strict=True) if label
-                }
+            if key.exists() and (earlier := Audit.load(key)).target == self.audit.target:
+                answers |= _audit_answers(earlier, sheet)
         return answers
 
     def _write(self, answers: dict[str, str]) -> None:
-        self.audit.save(self.results.folder)
+        self.audit.save(self.opened.folder)
         rows = [
             (blind, answers[name])
             for blind, name in zip(self.audit.blind_names, self.names, strict=True)
@@ -156,36 +161,52 @@ class AuditQueue(Queue):
         self._save(pd.DataFrame(rows, columns=["image", "label"]))
 
 
+def _audit_answers(audit: Audit, sheet: Path) -> dict[str, str]:
+    """The labels in an audit's sheet, by the run's names for the images."""
+    real_names = dict(zip(audit.blind_names, audit.images, strict=True))
+    table = read_sheet(sheet)
+    return {real_names[blind]: label for blind, label in zip(table["image"], table["label"], strict=True) if label}
+
+
 class Labelling:
-    def __init__(self, results: OpenedRun, size: int, seed: int) -> None:
-        self.results, self.audit = results, AuditQueue(results, size, seed)
+    """A run's two queues. The audit has ``size`` images, drawn by ``seed``."""
+
+    def __init__(self, opened: OpenedRun, size: int, seed: int) -> None:
+        self.opened = opened
+        self.audit = AuditQueue(opened, size, seed)
 
     @cached_property
     def improve(self) -> Queue:
         """The run's queue, less the audit's images."""
-        results, table = self.results, self.results.optional("queue.csv")
-        rows = np.array([results.rows_by_name[name] for name in ([] if table is None else table["image"])], int)
-        return KnownQueue(
-            results, rows[~np.isin(rows, self.audit.rows)].tolist(), results.folder / LABELS / "known.csv"
-        )
+        table = self.opened.optional("queue.csv")
+        queued = [] if table is None else [self.opened.rows_by_name[name] for name in table["image"]]
+        audited = set(self.audit.rows)
+        rows = [row for row in queued if row not in audited]
+        return KnownQueue(self.opened, rows, self.opened.folder / LABELS / "known.csv")
 
     def write_sheet(self, out: StrPath, pictures: Pictures) -> Result:
         """The audit for someone with no browser: numbered pictures, and a sheet to fill in."""
-        results, queue = self.results, self.audit
+        opened = self.opened
+        queue = self.audit
 
         def picture(row: int) -> bytes:
             try:
-                return pictures.thumbnail(results.checked_path(row), side=_SHEET_SIDE)
+                return pictures.thumbnail(opened.checked_path(row), side=_SHEET_SIDE)
             except ImageError as error:
-                raise InputError(f"{results.path(row)}: {error}. If the images have moved, give --images.") from error
+                raise InputError(f"{opened.path(row)}: {error}. If the images have moved, give --images.") from error
 
-        with new_run(out, "audit sheet", {}, [results.folder], overwrite=False) as run:
+        with new_run(out, "audit sheet", {}, [opened.folder], overwrite=False) as run:
             for name, content in zip(queue.audit.blind_names, imap(picture, queue.rows), strict=True):
                 write_bytes(run.draft / name, content)
             table = pd.DataFrame({"image": queue.audit.blind_names, "label": ""})
             write_table(run.draft / "audit.csv", table)
-            queue.audit.save(results.folder)
+            queue.audit.save(opened.folder)
             run.describe(Record())
-        sheet, choices = run.folder / "audit.csv", ", ".join([*results.classes, CANNOT_TELL])
-        summary = [f"Look at each picture in {run.folder}, and fill in its label in {sheet}: {choices}."]
-        return Result(run.folder, table, [*summary, f'Then run: histoshift evaluate "{results.folder}" "{sheet}"'])
+
+        sheet = run.folder / "audit.csv"
+        choices = ", ".join([*opened.classes, CANNOT_TELL])
+        summary = [
+            f"Look at each picture in {run.folder}, and fill in its label in {sheet}: {choices}.",
+            f'Then run: histoshift evaluate "{opened.folder}" "{sheet}"',
+        ]
+        return Result(run.folder, table, summary)

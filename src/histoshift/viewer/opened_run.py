@@ -23,6 +23,7 @@ from histoshift.segmentation.chains import staged
 PAGE = 60
 _DRAWN_BYTES = 80_000_000
 _FILTERS = ("label", "flag", "disease", "stage")
+_CARD = ("image", "label", "confidence", "flag", "case", "stage", "disease")
 _TABLES = {"predictions.csv": "classes", "slides.csv": "outlines", "nuclei.csv": "outlines"}
 
 
@@ -113,6 +114,7 @@ class OpenedRun:
         return {name: row for row, name in enumerate(self.table["image"])}
 
     def optional(self, name: str) -> pd.DataFrame | None:
+        """One of the run's tables, if it wrote that."""
         return read_sheet(inside(self.folder, name)) if name in self.record.outputs else None
 
     @cached_property
@@ -125,7 +127,8 @@ class OpenedRun:
         # There can be more tiles than a sheet may have rows.
         table = pd.read_csv(inside(self.folder, "tiles.csv"), dtype={"image": "category"}, keep_default_na=False)
         numbers = table.drop(columns=["image", "label"]).to_numpy(np.float32)
-        rows = {plain_cell(name): own for name, own in table.groupby("image", observed=True).indices.items()}
+        by_image = table.groupby("image", observed=True).indices
+        rows = {plain_cell(name): tile_rows for name, tile_rows in by_image.items()}
         return [numbers[rows[name]] for name in self.table["image"]]
 
     def outline_bytes(self, row: int) -> int:
@@ -133,6 +136,7 @@ class OpenedRun:
 
     @cached_property
     def _nearest(self) -> np.ndarray:
+        """For each image, the rows of ``sources`` that are most like it."""
         table = self.optional("nearest.csv")
         if table is None:
             return np.zeros((len(self.table), 0), int)
@@ -142,76 +146,79 @@ class OpenedRun:
         return latest_corrections(self.folder, [self.table["geojson"].iloc[row]])[0]
 
     def summary(self) -> dict[str, Any]:
-        choices = {
-            name: {
-                str(value): int(count)
-                for value, count in self.table[name].value_counts(sort=False).items()
-                if value and count
-            }
-            for name in _FILTERS
-            if name in self.table
-        }
+        """What the page needs first: the kind of run, and how many images each choice of a filter has."""
+        choices = {}
+        for name in _FILTERS:
+            if name in self.table:
+                counts = self.table[name].value_counts(sort=False)
+                choices[name] = {str(value): int(count) for value, count in counts.items() if value and count}
         return {"kind": self.kind, "classes": self.classes, "choices": choices}
 
     def page(self, wanted: dict[str, str], number: int) -> dict[str, Any]:
-        table, keep = self.table, np.ones(len(self.table), bool)
-        for name in set(_FILTERS) & set(table) & set(wanted):
-            keep &= table[name] == wanted[name]
-        if text := wanted.get("text"):
-            keep &= np.any(
-                [
-                    table[name].str.contains(text, case=False, regex=False)
-                    for name in ("image", "case")
-                    if name in table
-                ],
-                axis=0,
-            )
-        if wanted.get("changed") and self.kind == "classes":
-            keep &= (table["unadapted"] != "") & (table["unadapted"] != table["label"])
-        rows = np.flatnonzero(keep)
-        column, _, way = wanted.get("order", "").partition(" ")
-        if column in ("confidence", "case") and column in table:
-            rows = table[column].iloc[rows].sort_values(ascending=way != "down", kind="stable").index.to_numpy()
+        """One page of the gallery. ``wanted`` has the filters, and an ``order`` such as ``confidence down``."""
+        rows = self._matching(wanted)
+
+        column, _, direction = wanted.get("order", "").partition(" ")
+        if column in ("confidence", "case") and column in self.table:
+            cells = self.table[column].iloc[rows]
+            rows = cells.sort_values(ascending=direction != "down", kind="stable").index.to_numpy()
+
         shown = [self._card(int(row)) for row in rows[number * PAGE :][:PAGE]]
         return {"total": len(rows), "pages": -(-len(rows) // PAGE), "images": shown}
 
+    def _matching(self, wanted: dict[str, str]) -> np.ndarray:
+        table = self.table
+        keep = np.ones(len(table), bool)
+        for name in set(_FILTERS) & set(table) & set(wanted):
+            keep &= table[name] == wanted[name]
+
+        if text := wanted.get("text"):
+            searched = [table[name] for name in ("image", "case") if name in table]
+            keep &= np.any([cells.str.contains(text, case=False, regex=False) for cells in searched], axis=0)
+        if wanted.get("changed") and self.kind == "classes":
+            keep &= (table["unadapted"] != "") & (table["unadapted"] != table["label"])
+        return np.flatnonzero(keep)
+
     def details(self, row: int) -> dict[str, Any]:
-        own, sources = self.table.iloc[row], self.sources
-        nearest = (
-            [] if sources is None else [{"row": int(i), "label": sources["label"].iloc[i]} for i in self._nearest[row]]
-        )
-        layers = {"heat": "Heat map"} if "tiles.csv" in self.record.outputs else {}
-        if self.kind == "outlines":
-            layers = {"outlines": "The outlines found"} if self.outline_bytes(row) < _DRAWN_BYTES else {}
-            layers |= (
-                {"before": "Before adaptation"} if own.get("geojson_before", own["geojson"]) != own["geojson"] else {}
-            )
-            layers |= {"corrected": "Your correction"} if self.correction(row) else {}
-        chances = {name: own[f"p_{name}"] for name in self.classes if f"p_{name}" in own}
-        facts = {name: own.get(name, "") for name in ("unadapted", "reason", "model")}
-        return self._card(row) | facts | {"nearest": nearest, "layers": layers, "probabilities": chances}
+        """All that is shown beside one image."""
+        cells = self.table.iloc[row]
+        facts = {name: cells.get(name, "") for name in ("unadapted", "reason", "model")}
+        probabilities = {name: cells[f"p_{name}"] for name in self.classes if f"p_{name}" in cells}
+
+        nearest = []
+        if self.sources is not None:
+            labels = self.sources["label"]
+            nearest = [{"row": int(source), "label": labels.iloc[source]} for source in self._nearest[row]]
+
+        more = {"nearest": nearest, "layers": self._layers(row), "probabilities": probabilities}
+        return self._card(row) | facts | more
+
+    def _layers(self, row: int) -> dict[str, str]:
+        """The title of each thing that can be drawn over an image."""
+        if self.kind != "outlines":
+            return {"heat": "Heat map"} if "tiles.csv" in self.record.outputs else {}
+
+        cells = self.table.iloc[row]
+        layers = {}
+        if self.outline_bytes(row) < _DRAWN_BYTES:
+            layers["outlines"] = "The outlines found"
+        if cells.get("geojson_before", cells["geojson"]) != cells["geojson"]:
+            layers["before"] = "Before adaptation"
+        if self.correction(row):
+            layers["corrected"] = "Your correction"
+        return layers
 
     def mpp(self, row: int) -> float | None:
         """The scale that the user gave or that the run worked with, but not one that it guessed."""
-        own, settings = self.table.iloc[row], self.record.settings
-        cell = pd.to_numeric(str(own.get("mpp", "")).replace(",", "."), errors="coerce")
-        return (
-            float(cell)
-            if cell > 0 and own.get("mpp_from") != "nuclei"
-            else settings.get("target_mpp") or settings.get("mpp")
-        )
+        cells = self.table.iloc[row]
+        mpp = pd.to_numeric(str(cells.get("mpp", "")).replace(",", "."), errors="coerce")
+        if mpp > 0 and cells.get("mpp_from") != "nuclei":
+            return float(mpp)
+        return self.record.settings.get("target_mpp") or self.record.settings.get("mpp")
 
     def _card(self, row: int) -> dict[str, Any]:
-        names = (
-            "image",
-            "label",
-            "confidence",
-            "flag",
-            "case",
-            "stage",
-            "disease",
-            "count" if self.record.command == "nuclei" else "objects",
-        )
+        """What the gallery says of one image."""
+        names = [*_CARD, "count" if self.record.command == "nuclei" else "objects"]
         return {"row": row} | {name: self.table[name].iloc[row] for name in names if name in self.table}
 
 

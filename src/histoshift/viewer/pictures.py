@@ -18,8 +18,11 @@ from histoshift.report.overlays import draw_outlines, tinted
 from histoshift.runs.loading import inside
 from histoshift.viewer.opened_run import OpenedRun
 
-TILE, THUMBNAIL = 512, 256
-_MOST_DRAWN, _THUMBNAIL_BYTES = 5000, 3_000_000
+TILE = 512
+THUMBNAIL = 256
+_MOST_DRAWN = 5000
+_THUMBNAIL_BYTES = 3_000_000
+_OUTLINE_COLUMNS = {"outlines": "geojson", "before": "geojson_before"}
 
 
 class _Held:
@@ -34,13 +37,17 @@ class _Held:
 
 
 class Pictures:
-    def __init__(self, results: OpenedRun) -> None:
-        self._results, self._held, self._shapes = results, lru_cache(4)(_Held), lru_cache(4)(self._read_shapes)
+    """The pictures of one run. The last few slides and files of outlines stay open."""
+
+    def __init__(self, opened: OpenedRun) -> None:
+        self._opened = opened
+        self._held = lru_cache(4)(_Held)
+        self._shapes = lru_cache(4)(self._read_shapes)
         self._reading = threading.Lock()
 
     def size(self, row: int) -> dict[str, float | None]:
-        held = self._held(self._results.path(row))
-        return {"width": held.slide.width, "height": held.slide.height, "mpp": self._results.mpp(row) or held.slide.mpp}
+        held = self._held(self._opened.path(row))
+        return {"width": held.slide.width, "height": held.slide.height, "mpp": self._opened.mpp(row) or held.slide.mpp}
 
     def thumbnail(self, path: Path, row: int | None = None, side: int = THUMBNAIL) -> bytes:
         """The outlines of ``row``, if it is given and has any, are drawn on it."""
@@ -48,46 +55,63 @@ class Pictures:
             pixels = slide.overview(side)
             if (
                 row is not None
-                and self._results.kind == "outlines"
-                and self._results.outline_bytes(row) < _THUMBNAIL_BYTES
+                and self._opened.kind == "outlines"
+                and self._opened.outline_bytes(row) < _THUMBNAIL_BYTES
             ):
                 self._draw(pixels, slide, row, "outlines", (0, 0), slide.width / pixels.shape[1])
         return encode_image(pixels, "JPEG")
 
     def tile(self, row: int, layer: str, zoom: int, x: int, y: int) -> bytes:
         """A tile at ``2 ** zoom`` of the image's pixels to one."""
-        held, step = self._held(self._results.path(row)), 2 ** min(zoom, 24)
-        slide, left, top = held.slide, x * TILE * step, y * TILE * step
-        width, height = min(TILE * step, slide.width - left), min(TILE * step, slide.height - top)
+        held = self._held(self._opened.path(row))
+        slide = held.slide
+        shrink = 2 ** min(zoom, 24)
+
+        side = TILE * shrink
+        left, top = x * side, y * side
+        width = min(side, slide.width - left)
+        height = min(side, slide.height - top)
         if min(width, height) <= 0:
             raise IndexError(x, y)
-        pixels = slide.read((left, top, width, height), (-(-width // step), -(-height // step)))
+
+        pixels = slide.read((left, top, width, height), (-(-width // shrink), -(-height // shrink)))
         if layer == "heat":
-            pixels = tinted(pixels, *self._heat(row), (left, top), step)
+            pixels = tinted(pixels, *self._heat(row), (left, top), shrink)
         elif layer != "plain":
-            self._draw(pixels, slide, row, layer, (left, top), step)
+            self._draw(pixels, slide, row, layer, (left, top), shrink)
         return encode_image(pixels, "JPEG")
 
     def _heat(self, row: int) -> tuple[np.ndarray, np.ndarray]:
-        tiles, classes = self._results.tiles[row], self._results.classes
-        levels = self._results.severity.levels(classes)
+        """The box and the heat of each of an image's tiles."""
+        tiles = self._opened.tiles[row]
+        levels = self._opened.severity.levels(self._opened.classes)
         return tiles[:, :4], tile_heat(tiles[:, 4:], levels)
 
     def _draw(
-        self, pixels: np.ndarray, slide: Slide, row: int, layer: str, corner: tuple[int, int], step: float
+        self, pixels: np.ndarray, slide: Slide, row: int, layer: str, corner: tuple[int, int], shrink: float
     ) -> None:
-        results, column = self._results, {"outlines": "geojson", "before": "geojson_before", "corrected": ""}[layer]
-        file = inside(results.folder, results.table[column].iloc[row]) if column else results.correction(row)
-        if file is None:
-            raise KeyError(layer)
+        """Draw a ``layer`` of outlines on ``pixels``, which start at ``corner``. Where crowded, draw only some."""
+        file = self._outline_file(row, layer)
         with self._reading:
             outlines, tree = self._shapes(file, file.stat().st_mtime_ns, slide.width, slide.height)
-        near = tree.query(shapely.box(*corner, *np.add(corner, np.multiply(pixels.shape[1::-1], step))))
-        draw_outlines(
-            pixels, [outlines[i] for i in near[:: 1 + len(near) // _MOST_DRAWN]], results.classes, corner, step
-        )
+
+        far_corner = np.add(corner, np.multiply(pixels.shape[1::-1], shrink))
+        visible = tree.query(shapely.box(*corner, *far_corner))
+        drawn = [outlines[index] for index in visible[:: 1 + len(visible) // _MOST_DRAWN]]
+        draw_outlines(pixels, drawn, self._opened.classes, corner, shrink)
+
+    def _outline_file(self, row: int, layer: str) -> Path:
+        if layer != "corrected":
+            column = _OUTLINE_COLUMNS[layer]
+            return inside(self._opened.folder, self._opened.table[column].iloc[row])
+
+        correction = self._opened.correction(row)
+        if correction is None:
+            raise KeyError(layer)
+        return correction
 
     @staticmethod
     def _read_shapes(file: Path, changed: int, width: int, height: int) -> tuple[list[Outline], shapely.STRtree]:
+        """``changed`` only keeps the remembered outlines fresh."""
         outlines = read_outlines(file, Slide(width, height, [1], None, False))
         return outlines, shapely.STRtree([shape for _, shape in outlines])

@@ -17,14 +17,17 @@ from histoshift.viewer.pictures import Pictures
 class Viewer:
     """A running server. Its ``url`` holds the token. It stops at ``close``, or at the end of a ``with`` block."""
 
-    def __init__(self, results: OpenedRun, labelling: Labelling | None, port: int) -> None:
+    def __init__(self, opened: OpenedRun, labelling: Labelling | None, port: int) -> None:
         try:
             listener = socket.create_server(("127.0.0.1", port))
         except (OSError, OverflowError) as error:
             raise SettingError(f"Cannot listen on port {port}. Give another --port, or none.") from error
-        port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
+
+        port = listener.getsockname()[1]
+        token = secrets.token_urlsafe(24)
         self.url = f"http://127.0.0.1:{port}/{token}/"
-        app = build_app(results, Pictures(results), labelling, token, port)
+
+        app = build_app(opened, Pictures(opened), labelling, token, port)
         quiet = {"log_config": None, "access_log": False, "proxy_headers": False, "server_header": False}
         self._server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", **quiet))  # type: ignore[arg-type]
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
@@ -39,6 +42,7 @@ class Viewer:
             self.close()
 
     def close(self) -> None:
+        """Stop serving."""
         self._server.should_exit = True
         self._thread.join(5)
 
