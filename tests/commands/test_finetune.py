@@ -2,6 +2,7 @@ import logging
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -99,3 +100,21 @@ def test_the_paper_preset_fine_tunes_and_then_adapts(sites, encoder, tmp_path):
     assert record["schedule"].items() >= {"optimiser": "sgd", "rate": 0.001, "batch": 32, "epochs": 1}.items()
     assert "UDALSP" in record["method_title"] and "own head" in record["unadapted_title"]
     assert record["split"]["test"] == 8 and record["source_counts"] == {"benign": 20, "malignant": 20}
+
+
+@pytest.mark.slow
+def test_dataframes_serve_as_data_and_as_a_step_and_a_result_as_starting_weights(sites, encoder, tmp_path):
+    def frame(sheet):
+        table = read_table(sheet)
+        return table.assign(image=[str(sheet.parent / name) for name in table["image"]])
+
+    paths = sorted((sites / "source").glob("*/*.png"))
+    data = pd.DataFrame({"image": map(str, paths), "label": [path.parent.name for path in paths]})
+    start = histoshift.finetune(sites / "source", tmp_path / "start", arch=encoder, freeze=True, epochs=1)
+
+    files = histoshift.finetune(sites / "source", tmp_path / "a", arch=start.path, via=sites / "truth.csv", epochs=1)
+    frames = histoshift.finetune(data, tmp_path / "b", arch=start, via=frame(sites / "truth.csv"), epochs=1)
+
+    weights = "model/encoder.safetensors"
+    assert frames.record["outputs"][weights] == files.record["outputs"][weights]
+    assert frames.record["learnt_from"] == files.record["learnt_from"]

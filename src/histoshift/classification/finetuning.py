@@ -28,8 +28,8 @@ from histoshift.networks import adaptation_baselines as baselines
 from histoshift.networks.backbone import Backbone, load_backbone
 from histoshift.networks.classifier import Classifier, LinearProbe
 from histoshift.networks.dcan import DCAN
+from histoshift.networks.encoder_spec import Encoder
 from histoshift.networks.training import Schedule, save_tensors, train
-from histoshift.networks.weights import Encoder
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,8 @@ from histoshift.io.inputs import class_counts, read_labelled, with_cases, with_t
 from histoshift.io.tables.labels import Renames
 from histoshift.metrics.groups import independent_groups
 from histoshift.networks.alexnet import as_safetensors
-from histoshift.networks.weights import Encoder, from_file
+from histoshift.networks.encoder_spec import Encoder
+from histoshift.networks.weights import from_file
 from histoshift.options import ImagesLike
 
 log = logging.getLogger(__name__)
@@ -94,9 +95,10 @@ def starting_encoder(
     arch: StrPath | None, weights: StrPath | None, stain: str, reference: StrPath | None, *, paper: bool, scratch: Path
 ) -> Encoder:
     """The pretrained network. A file of ``weights`` is converted to safetensors under ``scratch``."""
-    name = arch or (PAPER_ENCODER if paper else DEFAULT_ARCHITECTURE)
+    default = PAPER_ENCODER if paper else DEFAULT_ARCHITECTURE
+    name = os.fspath(arch or default)
     if weights is None:
         return open_encoder(name, stain, reference)
 
     converted = as_safetensors(Path(weights).expanduser(), scratch / "start.safetensors")
-    return stained(from_file(os.fspath(name), converted), stain, reference)
+    return stained(from_file(name, converted), stain, reference)

@@ -12,8 +12,8 @@ from histoshift.features.tiles import network_input, read_tile
 from histoshift.histology.augment import jitter, turned
 from histoshift.io.image_sets import EmbeddedSet, HashedSet
 from histoshift.io.images.opening import open_slide
+from histoshift.networks.encoder_spec import EncoderSpec
 from histoshift.networks.training import Batch, Feed
-from histoshift.networks.weights import EncoderSpec
 
 _KEPT_BYTES = 2 << 30
 _STAIN_JITTER = 0.25
