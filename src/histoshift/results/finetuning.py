@@ -10,6 +10,7 @@ from histoshift.classification.finetuned_model import Finetuned
 from histoshift.classification.finetuning_inputs import SplitData
 from histoshift.classification.held_out_scores import HeldOutScores
 from histoshift.classification.image_batches import Pixels
+from histoshift.classification.storage import save_predictor
 from histoshift.errors import counted
 from histoshift.metrics.classification import confusion_matrix
 from histoshift.networks.activations import activation_map, filter_responses
@@ -45,7 +46,7 @@ def write_finetuned(run: Run, model: Finetuned, data: SplitData, scores: HeldOut
     steps = write_steps(run.draft, model.steps, data.seen)
     training = write_training(run, model.last, data.images)
     assert training.split is not None
-    model.predictor.save(run.draft)
+    save_predictor(model.predictor, run.draft)
 
     unlabelled = replace(model.test, table=model.test.table.drop(columns="label"))
     table = model.predictor.predict(unlabelled)

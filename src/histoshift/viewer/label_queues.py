@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from histoshift.errors import ImageError, InputError
-from histoshift.evaluation.audit import CANNOT_TELL, LABELS, Audit, score_audit
+from histoshift.evaluation.audit import CANNOT_TELL, LABELS, Audit
+from histoshift.evaluation.audit_scores import score_audit
 from histoshift.executor import imap
 from histoshift.io.files import StrPath, write_bytes
 from histoshift.io.inputs import read_images
