@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import histoshift
 from histoshift.errors import InputError
 from histoshift.io.annotations.studies import load_study, read_study, read_unannotated
 from histoshift.io.contents import hash_images
@@ -200,3 +201,28 @@ def test_the_files_of_arrays_are_private_and_go_with_the_process(tmp_path):
     shared = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
     assert shared.strip() == "0" or os.name == "nt"
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_arrays_get_the_features_of_their_files(sites, encoder):
+    files = read_images(sites / "target").paths[:4]
+    histoshift.embed(files, "files.npz", encoder=encoder)
+    written = histoshift.embed(np.stack([read_image(path) for path in files]), "arrays.npz", encoder=encoder)
+
+    embedded = read_images(written)
+    assert embedded.column("image").tolist() == ["0.png", "1.png", "2.png", "3.png"]
+    np.testing.assert_allclose(embedded.tiles.values, read_images("files.npz").tiles.values, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_arrays_are_classified_as_their_files_and_scored_in_any_order(sites, run):
+    files = read_images(sites / "source").paths[::4]
+    arrays = [read_image(path) for path in files]
+    of_files = histoshift.predict(run, files, "files")
+    of_arrays = histoshift.predict(run, arrays, "arrays")
+    assert of_arrays.table["label"].tolist() == of_files.table["label"].tolist()
+    assert of_arrays.table["label"].nunique() > 1
+
+    truth = pd.DataFrame({"image": arrays, "label": of_files.table["label"]})[::-1]
+    scores = histoshift.evaluate(of_arrays, truth)
+    assert (scores.n, scores.metrics["accuracy"]["value"]) == (len(files), 1)
