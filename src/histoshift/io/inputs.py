@@ -141,6 +141,20 @@ def class_counts(images: ImageSet) -> dict[str, int]:
     return dict(zip(names.tolist(), counts.tolist(), strict=True))
 
 
+def class_codes(labelled: ImageSet, classes: list[str], renames: dict[str, str]) -> np.ndarray:
+    """Each label's number among ``classes``. A label that is no class is renamed as the source's was."""
+    numbers = {fold(name): number for number, name in enumerate(classes)}
+    numbers = {old: numbers[fold(new)] for old, new in renames.items() if fold(new) in numbers} | numbers
+
+    labels, rows = np.unique(labelled.column("label"), return_inverse=True)
+    if strangers := [label for label in labels if fold(label) not in numbers]:
+        raise InputError(
+            f"The labels in {labelled.origin} are: {some(labels, 30)}. {some(strangers)} matches no class. "
+            f"The model's classes are: {some(classes, 30)}. Map them with --classes old=new."
+        )
+    return np.array([numbers[fold(label)] for label in labels])[rows]
+
+
 def _case_ids(cells: Iterable[str], origin: Path) -> list[str]:
     """Spacing means nothing in an id. Letter case or a final dot may be a slip, or may be another patient."""
     ids = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells]
@@ -208,24 +222,3 @@ def _splits(cells: list[str], origin: Path) -> list[str]:
     if odd := sorted({cell for cell in cells if cell and fold(cell) not in _SPLITS}):
         raise InputError(f"{origin}: the 'split' column has {some(odd)}. Use train, val or test.")
     return [_SPLITS.get(fold(cell), "") for cell in cells]
-
-
-def without_test_rows(images: AnySet) -> AnySet:
-    """The rows that a fit may see. The others are skipped."""
-    usable = images.column("split") != "test"
-    if not usable.any():
-        raise InputError(f"Every row of {images.origin} has the split 'test', which no fit uses. Mark some as 'train'.")
-    return images.skip(dict.fromkeys(np.flatnonzero(~usable).tolist(), "a test row, which no fit uses"))
-
-
-def class_codes(labelled: ImageSet, classes: list[str], renames: dict[str, str]) -> np.ndarray:
-    """Each label's number among ``classes``. A label that is no class is renamed as the source's was."""
-    numbers = {fold(name): number for number, name in enumerate(classes)}
-    numbers = {old: numbers[fold(new)] for old, new in renames.items() if fold(new) in numbers} | numbers
-    labels, rows = np.unique(labelled.column("label"), return_inverse=True)
-    if strangers := [label for label in labels if fold(label) not in numbers]:
-        raise InputError(
-            f"The labels in {labelled.origin} are: {some(labels, 30)}. {some(strangers)} matches no class. "
-            f"The model's classes are: {some(classes, 30)}. Map them with --classes old=new."
-        )
-    return np.array([numbers[fold(label)] for label in labels])[rows]
