@@ -1,9 +1,12 @@
+import webbrowser
+
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
 import histoshift
+from histoshift.networks.weights import carried_folder, find_encoder, write_timm_folder
 from histoshift.results.demo_sites import draw_sites
 from tests.helpers import annotate, discs, field, write_encoder
 
@@ -20,6 +23,16 @@ def encoder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("weights") / "tiny"
     write_encoder(folder)
     return folder
+
+
+@pytest.fixture
+def tiny_defaults(tmp_path, monkeypatch, encoder):
+    """An empty working directory, and a tiny network in place of each default one."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HISTOSHIFT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(webbrowser, "open", lambda url: None)
+    for name in ("dinov2-small", "resnet18", "resnet50"):
+        write_timm_folder(carried_folder() / name, find_encoder(str(encoder)))
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ class InputError(HistoshiftError):
 
 
 class ImageError(InputError):
-    """One image cannot be read. Workflows list it in ``skipped.csv`` and go on."""
+    """One image cannot be read. Commands list it in ``skipped.csv`` and go on."""
 
 
 class SettingError(HistoshiftError, ValueError):

@@ -3,14 +3,12 @@
 import re
 import shlex
 import shutil
-import webbrowser
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from histoshift.networks.weights import carried_folder, find_encoder, write_timm_folder
 from histoshift.viewer.server import Viewer
 from tests.helpers import cells, cli, read_table
 
@@ -25,14 +23,9 @@ SHORT = {
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch, sites, study, staged, encoder):
-    """The files that the guides speak of, and a tiny network in place of each default one."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HISTOSHIFT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(webbrowser, "open", lambda url: None)
+def desk(tiny_defaults, monkeypatch, sites, study, staged):
+    """The files that the guides speak of."""
     monkeypatch.setattr(Viewer, "wait", Viewer.close)
-    for name in ("dinov2-small", "resnet18", "resnet50"):
-        write_timm_folder(carried_folder() / name, find_encoder(str(encoder)))
     folders = {
         sites / "source": "source public_set",
         sites / "target": "target our_images new_images images photos",

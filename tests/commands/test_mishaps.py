@@ -18,7 +18,7 @@ from histoshift.errors import RunError
 from histoshift.features.cache import Cache
 from histoshift.io.files import file_hash
 from histoshift.networks.weights import carried_folder, find_encoder, write_timm_folder
-from histoshift.runs.folder import read_run
+from histoshift.runs.loading import load_record
 from tests.helpers import cli, error_of
 
 COMMANDS = [
@@ -68,7 +68,7 @@ def before_each_write(out, action):
 def answer(folder):
     """Every file but those that hold the date or a timing."""
     files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-    assert set(files) == {"run.json", *read_run(folder)["outputs"]}
+    assert set(files) == {"run.json", *load_record(folder).outputs}
     return {
         name: file_hash(path) for name, path in files.items() if name not in ("run.json", "report.html", "compare.csv")
     }
@@ -83,10 +83,10 @@ def test_any_mishap_leaves_no_result_and_the_same_command_ends_alike(name, comma
 
     with before_each_write(out, keep_what_a_kill_would_leave):
         commands[name](out)
-    expected, first_commit = answer(out), len(states) - len(read_run(out)["outputs"]) - 2
+    expected, first_commit = answer(out), len(states) - len(load_record(out).outputs) - 2
     for state in states:
         with pytest.raises(RunError, match="did not finish"):
-            read_run(state)
+            load_record(state)
     for number in sorted({1, first_commit, len(states) - 2}):
         assert answer(commands[name](states[number]).path) == expected
     for error, number in (
@@ -102,7 +102,7 @@ def test_any_mishap_leaves_no_result_and_the_same_command_ends_alike(name, comma
         with before_each_write(tmp_path / "failed", fail), pytest.raises(type(error)):
             commands[name](tmp_path / "failed")
         with pytest.raises(RunError):
-            read_run(tmp_path / "failed")
+            load_record(tmp_path / "failed")
     assert answer(commands[name](tmp_path / "failed").path) == expected
 
 

@@ -27,7 +27,7 @@ def test_openslide_is_new_enough_for_large_ndpi_files():
 @pytest.mark.parametrize("name", ["a.bif", "a.ndpi", "a.svs"])
 def test_a_slide_that_its_reader_refuses_is_not_opened_as_a_picture(name, tmp_path):
     Image.fromarray(field([])).save(tmp_path / name, "TIFF")
-    with pytest.raises(ImageError, match="not a readable slide"), open_slide(tmp_path / name):
+    with pytest.raises(ImageError, match="slide that OpenSlide knows"), open_slide(tmp_path / name):
         pass
 
 

@@ -8,9 +8,12 @@ from PIL import Image, PngImagePlugin
 import histoshift
 from histoshift.evaluation.audit import Audit
 from histoshift.evaluation.audit_scores import score_audit
+from histoshift.io.tables.severity import Severity
 from histoshift.methods.label_queue import most_useful
 from histoshift.metrics.audit import draw_sample, stratified_counts, weighted_scores
 from histoshift.report import page
+from histoshift.runs.loading import load_record
+from histoshift.runs.records import Record
 from tests.helpers import cli, error_of, read_table
 
 
@@ -87,7 +90,7 @@ def test_intervals_cover_with_many_classes():
 
 def test_images_that_cannot_be_told_do_not_weigh():
     audit = Audit("a", [""] * 50, [0] * 25 + [1] * 25, list(range(50)), [500, 500])
-    result = score_audit(audit, np.repeat([-1, 0, 0, 1], [20, 5, 10, 15]), {"classes": ["a", "b"]}, "b")
+    result = score_audit(audit, np.repeat([-1, 0, 0, 1], [20, 5, 10, 15]), Record(classes=["a", "b"]), Severity())
     assert result.metrics["accuracy"]["value"] == pytest.approx((100 + 300) / 600)
 
 
@@ -95,7 +98,7 @@ def test_a_rare_disease_needs_more_labels_and_the_audit_says_how_many():
     def scored(size):
         half = size // 2
         audit = Audit("a", [""] * size, [0] * half + [1] * (size - half), list(range(size)), [9500, 500])
-        return score_audit(audit, np.array(audit.strata), {"classes": ["benign", "malignant"]}, "malignant")
+        return score_audit(audit, np.array(audit.strata), Record(classes=["benign", "malignant"]), Severity())
 
     needed = scored(50).labels_for_sensitivity
     assert f"About {needed} labels" in str(scored(50)) and not scored(needed + 2).notes and scored(needed // 2).notes
@@ -140,7 +143,7 @@ def test_labels_that_the_model_was_given_are_not_audited(sites, encoder, tmp_pat
     result = histoshift.adapt(
         sites / "source", sites / "target", tmp_path / "run", encoder=encoder, known=tmp_path / "known.csv"
     )
-    audit = Audit.draw(result.record, result.table, np.arange(20), 50, 0)
+    audit = Audit.draw(load_record(result), result.table, np.arange(20), 50, 0)
     given = {name.removeprefix("target/") for name in known["image"]}
     assert len(audit.images) == 14 and not given & {*audit.images, *read_table(result.path / "queue.csv")["image"]}
 

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from histoshift.errors import RunError
-from histoshift.runs.folder import new_run, read_run
+from histoshift.runs.folder import new_run
+from histoshift.runs.loading import load_record
 
 
 def write(out, name="table.csv", text="new", inputs=(), overwrite=False):
@@ -37,7 +38,7 @@ def test_a_failure_leaves_the_earlier_run_whole_and_no_new_folder(tmp_path):
         with pytest.raises(KeyboardInterrupt), new_run(tmp_path / name, "test", {}, [], overwrite=True) as run:
             (run.draft / "table.csv").write_text("second")
             raise KeyboardInterrupt
-    assert read_run(tmp_path / "a")["complete"] and (tmp_path / "a" / "table.csv").read_text() == "first"
+    assert load_record(tmp_path / "a")["complete"] and (tmp_path / "a" / "table.csv").read_text() == "first"
     assert not (tmp_path / "b").exists()
 
 
@@ -66,4 +67,4 @@ def test_a_file_that_excel_holds_open_is_refused_before_anything_is_deleted(tmp_
     monkeypatch.setattr(Path, "open", locked)
     with pytest.raises(RunError, match="Close it"):
         write(tmp_path, overwrite=True)
-    assert read_run(tmp_path) and (tmp_path / "table.csv").read_text() == "old"
+    assert load_record(tmp_path) and (tmp_path / "table.csv").read_text() == "old"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import histoshift
-from histoshift.runs.folder import read_run
+from histoshift.runs.loading import load_record
 from histoshift.viewer.opened_run import OpenedRun
 from tests.helpers import read_table
 
@@ -34,10 +34,10 @@ def saved(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_every_kind_of_run_opens_and_exports(name):
-    assert read_run(name)["format"] == 1
+    assert load_record(name).format == 1
     results = OpenedRun(Path(name), None)
     assert results.kind == "report" or results.path(results.details(0)["row"]).exists()
-    assert histoshift.export(name, "out").record["made_by"] == read_run(name)["command"]
+    assert histoshift.export(name, "out").record["made_by"] == load_record(name).command
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
-"""Call a workflow with progress on stderr, and turn its failures into one line."""
+"""Call a command with progress on stderr, and turn its failures into one line."""
 
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,6 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-import histoshift
 from histoshift.errors import HistoshiftError
 from histoshift.progress import listen
 
@@ -28,11 +27,11 @@ _MEMORY_WORDS = {
 }
 
 
-def call(workflow: str, arguments: dict[str, Any]) -> Any:
-    """Run the package's function of this name, and return its result or exit."""
+def call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Run a command's function, and return its result or exit."""
     try:
         with _showing_progress():
-            return getattr(histoshift, workflow)(**arguments)
+            return function(**arguments)
     except HistoshiftError as error:
         message, code = str(error), 1
     except OSError as error:
@@ -70,18 +69,18 @@ class _Display(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self.bars.console.out(record.getMessage(), highlight=False)
 
-    def advance(self, step: str, done: int, total: int) -> None:
+    def advance(self, title: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if step not in self.tasks:
-            self.tasks[step] = self.bars.add_task(step, total=total), now
-        task, started = self.tasks[step]
+        if title not in self.tasks:
+            self.tasks[title] = self.bars.add_task(title, total=total), now
+        task, started = self.tasks[title]
         self.bars.update(task, completed=done)
         if done >= total:
-            self.bars.remove_task(self.tasks.pop(step)[0])
+            self.bars.remove_task(self.tasks.pop(title)[0])
         elif self.bars.disable and done and now - max(self.logged, started) > _LOG_EVERY_SECONDS:
             self.logged = now
             left = (now - started) * (total - done) / done
-            self.bars.console.out(f"{step}: {done}/{total}, about {left:.0f} s left", highlight=False)
+            self.bars.console.out(f"{title}: {done}/{total}, about {left:.0f} s left", highlight=False)
 
 
 @contextmanager
@@ -89,7 +88,9 @@ def _showing_progress() -> Iterator[None]:
     console = Console(file=sys.stderr)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4)
-    display, logger = _Display(bars), logging.getLogger("histoshift")
+    display = _Display(bars)
+
+    logger = logging.getLogger("histoshift")
     logger.setLevel(logging.INFO)
     logger.addHandler(display)
     try:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import psutil
 
-from histoshift import __version__
 from histoshift.catalog import DEFAULT_ARCHITECTURE, DEFAULT_ENCODER, ENCODERS
 from histoshift.errors import RunError
 from histoshift.executor import cores
@@ -15,6 +14,7 @@ from histoshift.features.cache import cache_file, cache_limit
 from histoshift.io.images.suffixes import SLIDE_SUFFIXES
 from histoshift.networks.weights import find_encoder, is_here, write_timm_folder
 from histoshift.runs.folder import LIBRARIES
+from histoshift.version import __version__
 
 _DEFAULTS = (DEFAULT_ENCODER, DEFAULT_ARCHITECTURE)
 

@@ -1,7 +1,7 @@
 """What a command returns."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,6 @@ class Result:
 
 
 def finished(run: Run, table: pd.DataFrame, *lines: str) -> Result:
-    """The result of a run. Its summary has these ``lines``, the warnings and the report's path."""
-    summary = [*lines, *run.record["warnings"], f"Report: {run.folder / 'report.html'}"]
-    return Result(run.folder, table, summary, run.record)
+    """The result of a run that has been written. Its summary has these ``lines``, the warnings and the report's path."""
+    summary = [*lines, *run.record.warnings, f"Report: {run.folder / 'report.html'}"]
+    return Result(run.folder, table, summary, asdict(run.record))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -29,10 +28,6 @@ def input_paths(*sets: ImageSet, also: Iterable[object] = ()) -> list[Path]:
     named = [Path(name).expanduser() for name in also if isinstance(name, str | os.PathLike)]
     others = [path for path in named if path.exists()]
     return [images.origin for images in sets] + others + sorted(folders)
-
-
-def record_inputs(run: Run, **sets: HashedSet) -> None:
-    run.record["inputs"] = {role: asdict(one) for role, one in write_inputs(run, **sets).items()}
 
 
 def write_inputs(run: Run, **sets: HashedSet) -> dict[str, Input]:
@@ -74,11 +69,6 @@ def warn_if_seen(run: Run, learnt: Iterable[str], images: HashedSet) -> str | No
     return note
 
 
-def record_learnt(run: Run, *sets: HashedSet, also: Iterable[str] = ()) -> None:
-    """Note which files the model learnt labels from. ``also`` has those that its starting weights did."""
-    run.record["learnt_from"] = sorted({*also, *(digest for images in sets for digest in short_hashes(images))})
-
-
 def seen_by(model: object) -> list[str]:
     """The images whose labels trained a model or an encoder, if it is a run or a saved step of one."""
     if not isinstance(model, str | os.PathLike):
@@ -87,18 +77,6 @@ def seen_by(model: object) -> list[str]:
     if is_output(folder):
         return load_record(folder).learnt_from
     return read_json(folder / SEEN) if (folder / SEEN).is_file() else []
-
-
-def check_unseen(run: Run, learnt_from: Iterable[str], images: HashedSet) -> None:
-    """Say so, here and in any later score, if the model has ``learnt_from`` some of these files."""
-    learnt = set(learnt_from)
-    if seen := [
-        name for name, digest in zip(images.table["image"], short_hashes(images), strict=False) if digest in learnt
-    ]:
-        run.record["seen"] = (
-            f"The model learnt from {counted(len(seen), 'image')} of these ({some(seen, 3)}), which flatters any score."
-        )
-        run.warn(run.record["seen"])
 
 
 def calls_hash(table: pd.DataFrame) -> str:
