@@ -64,6 +64,6 @@ class Result:
 
 
 def finished(run: Run, table: pd.DataFrame, *lines: str) -> Result:
-    """The result of a run that has been written. Its summary has these ``lines``, the warnings and the report's path."""
+    """The result of a written run. Its summary has these ``lines``, the warnings and the report's path."""
     summary = [*lines, *run.record.warnings, f"Report: {run.folder / 'report.html'}"]
     return Result(run.folder, table, summary, asdict(run.record))
