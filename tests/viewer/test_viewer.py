@@ -111,7 +111,7 @@ def test_what_a_person_adds_to_a_sheet_of_labels_is_kept(queue, sheet, own_run):
         (file,) = (own_run / "labels").glob(sheet)
         table = read_table(file).assign(Note="ask again")
         if queue == "improve":
-            table.loc[1] = "../mine.png", "benign", "", "typed"
+            table.loc[1] = dict.fromkeys(table, "") | {"image": "../mine.png", "label": "benign", "Note": "typed"}
         table.to_csv(file, index=False, sep=";")
         request(viewer, f"queue/{queue}/1/0", "POST")
     *kept, added = read_table(file).to_dict("records")
