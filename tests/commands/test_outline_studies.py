@@ -42,6 +42,7 @@ def hashes(folder, *numbers):
     return sorted(file_hash(folder / f"{number}.png")[:16] for number in numbers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 3])
 def test_one_image_and_one_correction_are_both_trained_on(segmenter, folder, train, seed):
     record = train(folder / "0.png", corrections=corrected_run(segmenter, folder, 1), seed=seed).record
@@ -49,6 +50,7 @@ def test_one_image_and_one_correction_are_both_trained_on(segmenter, folder, tra
     assert record["held_out"] == []
 
 
+@pytest.mark.slow
 def test_corrections_of_several_runs_are_learnt_whatever_their_rows_say(segmenter, folder, encoder, tmp_path):
     runs = [corrected_run(segmenter, folder, number) for number in (1, 2, 3)]
     plain = runs[0] / "corrections" / "1.geojson"
@@ -66,6 +68,7 @@ def test_corrections_of_several_runs_are_learnt_whatever_their_rows_say(segmente
     assert read_table(tmp_path / "out" / "skipped.csv")["image"].tolist() == ["3.png"]
 
 
+@pytest.mark.slow
 def test_adapting_does_not_unlearn_a_correction(segmenter, folder, train, tmp_path):
     sheet = write_sheet(folder, image=[0, 1, 3], stage=[0, 0, 1])
     run = corrected_run(segmenter, folder, 1)
@@ -75,6 +78,7 @@ def test_adapting_does_not_unlearn_a_correction(segmenter, folder, train, tmp_pa
     assert read_table(adapted.path / "skipped.csv")[["image", "input"]].values.tolist() == [["1.png", "source"]]
 
 
+@pytest.mark.slow
 def test_a_replaced_image_is_neither_scored_nor_learnt(segmenter, folder, train):
     run = corrected_run(segmenter, folder, 1)
     shutil.copy(folder / "2.png", folder / "1.png")
@@ -84,6 +88,7 @@ def test_a_replaced_image_is_neither_scored_nor_learnt(segmenter, folder, train)
         train(folder / "0.png", corrections=run)
 
 
+@pytest.mark.slow
 def test_training_accounts_for_every_row_and_case(folder, train, tmp_path):
     sheet = write_sheet(
         folder,
@@ -105,16 +110,19 @@ def test_training_accounts_for_every_row_and_case(folder, train, tmp_path):
     assert "validated on 1 image" in scores and "learnt from" not in scores
 
 
+@pytest.mark.slow
 def test_a_score_on_a_case_that_was_trained_on_says_so(folder, train):
     assert "also trained on" in str(train(write_sheet(folder, image=[0, 1], split=["", "val"], case=["a", "a"])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_only_case_of_a_class_is_not_held_out(folder, train, seed):
     annotate(folder / "1.geojson", [("Tubule", shape) for shape in discs(1)])
     assert hashes(folder, 1)[0] in train(write_sheet(folder, image=[0, 1, 2]), seed=seed).record["learnt_from"]
 
 
+@pytest.mark.slow
 def test_the_order_of_stages_travels_with_the_model(segmenter, folder, train, tmp_path):
     order = ["normal", "mild", "advanced"]
     sheet = write_sheet(folder, image=[0, 1, 2], stage=["advanced", "normal", "mild"])
@@ -130,6 +138,7 @@ def test_the_order_of_stages_travels_with_the_model(segmenter, folder, train, tm
     assert read_table(told.path / "stages.csv")["stage"].tolist() == order[::-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["run", "staged run", "adapt", "nuclei"])
 def test_a_case_that_lost_images_is_marked(command, segmenter, folder, tmp_path):
     (folder / "2.png").write_bytes(b"")

@@ -22,10 +22,12 @@ def by_stage(charts: dict[str, dict[str, tuple[pd.DataFrame, str]]]) -> str:
     figure, axes = panels(len(charts), columns=2)
     for panel, (title, lines) in zip(axes, charts.items(), strict=True):
         for index, (label, (table, column)) in enumerate(lines.items()):
-            colour, place = COLOURS[index % len(COLOURS)], table["stage"].cat.codes + 0.04 * index
+            colour = COLOURS[index % len(COLOURS)]
+            place = table["stage"].cat.codes + 0.04 * index
             value, low, high = (table[column + end].astype(float) for end in ("", "_low", "_high"))
             panel.plot(place, value, "osD^"[index % 4] + "-", color=colour, label=plain_text(label))
             panel.vlines(place, low, high, color=colour)
+
         names = list(map(plain_text, table["stage"].cat.categories))
         panel.set_xticks(range(len(names)), names, rotation=45 * (len("".join(names)) > 45))
         panel.set(title=plain_text(title), xlabel="stage")
@@ -37,10 +39,10 @@ def by_stage(charts: dict[str, dict[str, tuple[pd.DataFrame, str]]]) -> str:
 def patch_picture(pixels: np.ndarray, classes: np.ndarray) -> str:
     """A patch with the edges of its mask, which may be smaller by a margin."""
     margin = (len(pixels) - len(classes)) // 2
-    shown = cv2.resize(
-        pixels[margin:, margin:][: len(classes), : len(classes)], (_SIDE,) * 2, interpolation=cv2.INTER_AREA
-    )
-    mask = cv2.resize(classes, (_SIDE,) * 2, interpolation=cv2.INTER_NEAREST)
+    under_mask = pixels[margin : margin + len(classes), margin : margin + len(classes)]
+    shown = cv2.resize(under_mask, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    mask = cv2.resize(classes, (_SIDE, _SIDE), interpolation=cv2.INTER_NEAREST)
+
     for code in np.unique(mask[mask > 0]):
         edges = cv2.findContours((mask == code).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
         cv2.drawContours(shown, edges, -1, colour_of(int(code) - 1), 2, cv2.LINE_AA)

@@ -17,10 +17,13 @@ def output_names(images: HashedSet) -> list[str]:
     for folder in {path.parent for path in paths}:
         while not folder.is_relative_to(base) and base != base.parent:
             base = base.parent
+
     relative = [path.relative_to(base if path.is_relative_to(base) else path.anchor) for path in paths]
     names = [_portable(path.with_suffix("")) for path in relative]
     uses = Counter(map(str.casefold, names))
-    return [name if uses[name.casefold()] == 1 else f"{_portable(relative[i])}.{i}" for i, name in enumerate(names)]
+    return [
+        name if uses[name.casefold()] == 1 else f"{_portable(relative[row])}.{row}" for row, name in enumerate(names)
+    ]
 
 
 def _portable(path: Path) -> str:

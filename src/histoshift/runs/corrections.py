@@ -9,19 +9,20 @@ from histoshift.io.annotations.reading import GEOJSON_SUFFIXES, unpacked
 from histoshift.io.contents import short_hashes
 from histoshift.io.files import file_hash, write_bytes
 from histoshift.io.image_sets import HashedSet
-from histoshift.io.outputs import stored_record
 from histoshift.runs.folder import Run
 from histoshift.runs.loading import inside, load_record
+from histoshift.runs.records import OutlinesRecord
 
 FOLDER = "corrections"
 
 
 def add_correction(run: Path, geojson: str, content: bytes) -> Path:
     """Save a correction of one of a run's outline files, as the next of ``corrections/NAME.versions/N.geojson``."""
-    folder = _own_name(run, geojson).with_suffix(".versions")
+    folder = _correction_name(run, geojson).with_suffix(".versions")
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
-        file = folder / f"{max((int(path.stem) for path in _versions(run, geojson)), default=0) + 1}.geojson"
+        last = max((int(path.stem) for path in _versions(run, geojson)), default=0)
+        file = folder / f"{last + 1}.geojson"
         write_bytes(file, unpacked(content), durable=True)
     return file
 
@@ -31,8 +32,8 @@ def claim_names(run: Run, files: list[str], images: HashedSet) -> dict[str, str]
 
     It keeps the corrected files of the run that is being replaced. It is an error if one of them is of another image.
     """
-    earlier = stored_record(run.folder) if (run.folder / FOLDER).is_dir() else None
-    drawn_before = (earlier or {}).get("drawn_on", {})
+    earlier = run.earlier if (run.folder / FOLDER).is_dir() else None
+    drawn_before = earlier.drawn_on if isinstance(earlier, OutlinesRecord) else {}
     corrected = {
         name: digest for name, digest in drawn_before.items() if _saved(run.folder, name) or _versions(run.folder, name)
     }
@@ -56,12 +57,11 @@ def latest_corrections(run: Path, files: list[str]) -> list[Path | None]:
     """For each outline file, the newest of its last version, ``corrections/NAME.geojson``, and itself if edited."""
 
     def latest(name: str, changed: bool) -> Path | None:
-        found = [*_versions(run, name)[-1:], *_saved(run, name), *[run / name] * changed]
-        return max(
-            (inside(run, str(path.relative_to(run))) for path in found),
-            key=lambda path: path.stat().st_mtime,
-            default=None,
-        )
+        found = [*_versions(run, name)[-1:], *_saved(run, name)]
+        if changed:
+            found.append(run / name)
+        checked = [inside(run, str(path.relative_to(run))) for path in found]
+        return max(checked, key=lambda path: path.stat().st_mtime, default=None)
 
     return list(map(latest, files, edited(run, files)))
 
@@ -75,16 +75,18 @@ def stray_corrections(run: Path, files: list[str]) -> list[Path]:
 
 def _saved(run: Path, geojson: str) -> list[Path]:
     """The corrections that a person has put in the folder under an outline file's name, compressed or not."""
-    own = _own_name(run, geojson)
-    return [path for suffix in GEOJSON_SUFFIXES if (path := own.with_suffix(suffix)).is_file()]
+    name = _correction_name(run, geojson)
+    return [path for suffix in GEOJSON_SUFFIXES if (path := name.with_suffix(suffix)).is_file()]
 
 
 def _versions(run: Path, geojson: str) -> list[Path]:
-    files = _own_name(run, geojson).with_suffix(".versions").glob("*.geojson")
+    files = _correction_name(run, geojson).with_suffix(".versions").glob("*.geojson")
     return sorted((path for path in files if path.stem.isdecimal()), key=lambda path: int(path.stem))
 
 
-def _own_name(run: Path, geojson: str) -> Path:
-    if not (file := (run / geojson).resolve()).is_relative_to(run.resolve()):
+def _correction_name(run: Path, geojson: str) -> Path:
+    """``corrections/NAME.geojson`` for ``outlines/NAME.geojson``."""
+    file = (run / geojson).resolve()
+    if not file.is_relative_to(run.resolve()):
         raise RunError(f"{run} is damaged: {geojson} lies outside it. Copy the whole run folder again.")
     return run.joinpath(FOLDER, *file.relative_to(run.resolve()).parts[1:])

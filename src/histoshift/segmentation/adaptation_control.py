@@ -44,14 +44,18 @@ PRIORS: dict[str, Callable[[Sequence[BaseGeometry]], ShapePrior]] = {
 
 def segmentation_change(previous: np.ndarray, current: np.ndarray) -> float:
     """Equation 1: the pixels whose class changed, over the area now found. An object that vanished costs infinity."""
-    changed, area = np.count_nonzero(previous != current), np.count_nonzero(current)
-    return changed / area if area else np.inf if changed else 0.0
+    changed = np.count_nonzero(previous != current)
+    area = np.count_nonzero(current)
+    if not area:
+        return np.inf if changed else 0.0
+    return changed / area
 
 
 def patch_cost(previous: np.ndarray, current: np.ndarray, prior: ShapePrior) -> float:
     """``c_patch``, with ``w_shape = 1``. Objects that the patch's border cuts are left out of the shape's cost."""
     inner = shapely.box(1, 1, current.shape[1] - 1, current.shape[0] - 1)
-    return segmentation_change(previous, current) + prior([one for one in trace(current) if inner.contains(one)])
+    whole_objects = [shape for shape in trace(current) if inner.contains(shape)]
+    return segmentation_change(previous, current) + prior(whole_objects)
 
 
 def accepted(costs: np.ndarray, empty: np.ndarray, threshold: float, rng: np.random.Generator) -> np.ndarray:

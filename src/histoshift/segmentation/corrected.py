@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -71,17 +72,10 @@ def with_corrections(run: Run, study: HashedSet, folders: list[Path]) -> HashedS
     """
     corrections = joined_rows(*(_corrections_of(run, folder, study) for folder in folders))
     added = hash_images(ImageSet(study.origin, study.root, corrections))
-    newest_last = sorted(
-        zip(added.hashes, added.table.to_dict("records"), strict=True),
-        key=lambda pair: Path(pair[1]["mask"]).stat().st_mtime,
-    )
-    latest = dict(newest_last)
-    if older := [row["mask"] for digest, row in newest_last if row is not latest[digest]]:
-        run.warn(f"Left out {some(older, 3)}: there is a later correction of the same image.")
 
     rows = study.table.to_dict("records")
     hashes = list(study.hashes)
-    for digest, correction in latest.items():
+    for digest, correction in _latest(run, added).items():
         same = [row for row, row_hash in zip(rows, hashes, strict=True) if row_hash == digest]
         is_test = any(row.get("split") == "test" for row in [correction, *same])
         if not same:
@@ -101,6 +95,16 @@ def with_corrections(run: Run, study: HashedSet, folders: list[Path]) -> HashedS
     return replace(
         study, table=table, hashes=hashes, stamps=[""] * len(hashes), lost=joined_rows(study.lost, added.lost)
     )
+
+
+def _latest(run: Run, corrections: HashedSet) -> dict[str, dict[Any, Any]]:
+    """The row of each image's newest correction, by the image's hash. The others are named in a warning."""
+    rows = zip(corrections.hashes, corrections.table.to_dict("records"), strict=True)
+    newest_last = sorted(rows, key=lambda pair: Path(pair[1]["mask"]).stat().st_mtime)
+    latest = dict(newest_last)
+    if older := [row["mask"] for digest, row in newest_last if row is not latest[digest]]:
+        run.warn(f"Left out {some(older, 3)}: there is a later correction of the same image.")
+    return latest
 
 
 def _corrections_of(run: Run, folder: Path, study: HashedSet) -> pd.DataFrame:

@@ -20,7 +20,11 @@ from histoshift.segmentation.stage_patches import Sample
 
 _WIDTHS = (3, 16, 32, 32, 64, 64, 64)
 _LEAST_SIDE = 253
-_PATCHES, _HELD_OUT = 140, 0.2
+_PATCHES = 140
+_HELD_OUT = 0.2
+
+#: A patch, and whether it is of the later stage.
+_Example = tuple[np.ndarray, bool]
 
 
 class Discriminator(Task):
@@ -44,25 +48,24 @@ def discriminator_accuracy(
 ) -> float:
     """How well two stages' patches can be told apart, on other cases than those learnt from. It is in [0.5, 1]."""
     rng = np.random.default_rng(seed)
-    sides = [_divided(sample, rng) for sample in (earlier, later)]
+    earlier_learnt, earlier_scored = _divided(earlier, rng)
+    later_learnt, later_scored = _divided(later, rng)
+    training = _balanced(earlier_learnt, later_learnt)
+    held_out = _balanced(earlier_scored, later_scored)
 
-    def rows(part: int) -> list[tuple[np.ndarray, bool]]:
-        count = min(len(side[part]) for side in sides)
-        return [(_padded(pixels), bool(index)) for index, side in enumerate(sides) for pixels in side[part][:count]]
+    def batches(examples: list[_Example]) -> Iterator[Batch]:
+        for batch in batched(examples, schedule.batch):
+            pixels, is_later = zip(*batch, strict=True)
+            yield {"pixels": np.stack(pixels), "later": np.array(is_later)}
 
-    def stacked(chosen: list[tuple[np.ndarray, bool]]) -> Iterator[Batch]:
-        for batch in batched(chosen, schedule.batch):
-            yield {"pixels": np.stack([pixels for pixels, _ in batch]), "later": np.array([own for _, own in batch])}
-
-    training, held_out = rows(0), rows(1)
-
-    def epoch(own: np.random.Generator) -> Iterator[Batch]:
-        order = own.permutation(len(training))
-        return stacked([(turned(training[i][0], int(own.integers(8))), training[i][1]) for i in order])
+    def epoch(generator: np.random.Generator) -> Iterator[Batch]:
+        shuffled = [training[index] for index in generator.permutation(len(training))]
+        return batches([(turned(pixels, int(generator.integers(8))), is_later) for pixels, is_later in shuffled])
 
     torch.manual_seed(seed)
-    feed = Feed(-(-len(training) // schedule.batch), epoch, lambda: stacked(held_out))
-    return max(0.5, train(Discriminator(), feed, schedule, device, seed, checkpoint)[-1]["val_accuracy"])
+    feed = Feed(math.ceil(len(training) / schedule.batch), epoch, lambda: batches(held_out))
+    history = train(Discriminator(), feed, schedule, device, seed, checkpoint)
+    return max(0.5, history[-1]["val_accuracy"])
 
 
 def target_portions(source_share: float, increment: float, most_rounds: int) -> list[float]:
@@ -81,8 +84,17 @@ def _divided(sample: Sample, rng: np.random.Generator) -> tuple[list[np.ndarray]
     cases = np.unique(sample.cases[rows], return_inverse=True)[1]
     rank = rng.permutation(cases.max() + 1)[cases] if cases.max() else np.arange(len(rows))
     held = rank <= min(np.quantile(rank, _HELD_OUT, method="lower"), rank.max() - 1)
-    learnt, scored = ([sample.pixels[row] for row in rng.permutation(rows[side])] for side in (~held, held))
+
+    learnt = [sample.pixels[row] for row in rng.permutation(rows[~held])]
+    scored = [sample.pixels[row] for row in rng.permutation(rows[held])]
     return learnt, scored
+
+
+def _balanced(earlier: list[np.ndarray], later: list[np.ndarray]) -> list[_Example]:
+    """As many patches of one stage as of the other."""
+    count = min(len(earlier), len(later))
+    stages = (earlier, False), (later, True)
+    return [(_padded(pixels), is_later) for patches, is_later in stages for pixels in patches[:count]]
 
 
 def _padded(pixels: np.ndarray) -> np.ndarray:

@@ -34,8 +34,8 @@ class Outlined:
 
     def to_arrays(self) -> Arrays:
         return {
-            "shapes": np.frombuffer(shapely.GeometryCollection([one.shape for one in self.found]).wkb, np.uint8),
-            "facts": np.array([(one.code, one.confidence) for one in self.found]),
+            "shapes": np.frombuffer(shapely.GeometryCollection([found.shape for found in self.found]).wkb, np.uint8),
+            "facts": np.array([(found.code, found.confidence) for found in self.found]),
             "image": np.array([self.width, self.height, self.mpp or 0, self.is_slide, self.tissue], float),
         }
 
@@ -55,14 +55,14 @@ class Outliner:
         self._finder = lru_cache(2)(lambda member: Finder(model.network(member), model.scale, self._device))
 
     def __call__(self, jobs: list[tuple[Path, float | None, int]]) -> Iterator[Arrays | ImageError]:
-        for (member, small), own in groupby(jobs, lambda job: (job[2], is_small(job))):
-            self._finder(member)
-            run = list(own)
-            if small and len(run) > 1 and self._device.kind == "cpu":
+        for (member, small), group in groupby(jobs, lambda job: (job[2], is_small(job))):
+            self._finder(member)  # It is built once, before any thread asks for it.
+            alike = list(group)
+            if small and len(alike) > 1 and self._device.kind == "cpu":
                 with one_thread() as cores:
-                    yield from imap(self._outline, run, workers=cores)
+                    yield from imap(self._outline, alike, workers=cores)
             else:
-                yield from map(self._outline, run)
+                yield from map(self._outline, alike)
 
     def _outline(self, job: tuple[Path, float | None, int]) -> Arrays | ImageError:
         path, mpp, member = job

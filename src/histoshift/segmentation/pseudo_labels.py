@@ -9,12 +9,13 @@ from scipy.special import softmax
 
 from histoshift.device import Device
 from histoshift.networks.inference import FastNetwork
-from histoshift.networks.unet import OriginalUNet, UNet
 from histoshift.progress import track
+from histoshift.segmentation.segmenter import Network
 from histoshift.segmentation.windows import KNOWN, LEFT_OUT, Window
 
 _EDGE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
-_STRIDE, _LEAST_FOUND = 16, 0.9
+_STRIDE = 16
+_LEAST_FOUND = 0.9
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,15 @@ class Guess:
         sure = self.confidence >= np.take(least_confidence, objects)
         near = (cv2.dilate((sure & side).view(np.uint8), _EDGE) for side in (objects, ~objects))
         status = np.where(np.where(objects, *near), KNOWN, LEFT_OUT)
+
         margin = (len(pixels) - len(self.classes)) // 2
-        truth = np.pad(np.dstack([self.classes, self.cores, status]).astype(np.uint8), [(margin,) * 2] * 2 + [(0, 0)])
+        truth = np.dstack([self.classes, self.cores, status]).astype(np.uint8)
+        truth = np.pad(truth, [(margin, margin), (margin, margin), (0, 0)])
         return Window(pixels, truth, self.centres + margin, np.full((1, 2), len(pixels) / 2))
 
 
 def guess(
-    net: UNet | OriginalUNet,
+    net: Network,
     patches: list[np.ndarray],
     least_area: float,
     device: Device,
@@ -59,20 +62,35 @@ def guess(
     objects too small to see, and would teach the model to lose them, so it is dropped.
     An unpadded network sees only its own size.
     """
-    way, whole, views, areas = -1 if flipped else 1, len(patches[0]), [], []
-    for turns, zoom in enumerate((1.0,) if net.margin else zooms):
-        side = _STRIDE * max(1, round(zoom * whole / _STRIDE)) if zoom != 1 else whole
-        seen = (np.rot90(_scaled(patch[:, ::way], side, cv2.INTER_AREA), turns) for patch in patches)
-        outputs = FastNetwork(copy.deepcopy(net), device, (side, side, 3), batch=8).map(seen)
-        views.append([np.rot90(one, -turns, (1, 2)) for one in track(outputs, "Labelling patches", len(patches))])
-        areas.append(np.mean([np.mean(one[1:-1].max(axis=0) > one[0]) for one in views[-1]]))
+    direction = -1 if flipped else 1
+    patches = [patch[:, ::direction] for patch in patches]
+    zooms = (1.0,) if net.margin else zooms
+    views = [_view(net, patches, zoom, turns, device) for turns, zoom in enumerate(zooms)]
+
+    areas = [np.mean([_foreground(logits) for logits in view]) for view in views]
     usable = [view for view, area in zip(views, areas, strict=True) if area >= _LEAST_FOUND * areas[0]]
+    side = len(patches[0]) - 2 * net.margin
 
-    def mean(logits: tuple[np.ndarray, ...]) -> np.ndarray:
-        full = [[_scaled(plane, whole - 2 * net.margin, cv2.INTER_LINEAR) for plane in one] for one in logits]
-        return np.mean(full, axis=0)[..., ::way]
+    def mean(of_patch: tuple[np.ndarray, ...]) -> np.ndarray:
+        full_size = [[_scaled(plane, side, cv2.INTER_LINEAR) for plane in logits] for logits in of_patch]
+        return np.mean(full_size, axis=0)[..., ::direction]
 
-    return [_read(mean(logits), least_area) for logits in zip(*usable, strict=True)]
+    return [_read(mean(of_patch), least_area) for of_patch in zip(*usable, strict=True)]
+
+
+def _view(net: Network, patches: list[np.ndarray], zoom: float, turns: int, device: Device) -> list[np.ndarray]:
+    """Each patch's logits, when it is zoomed and given some quarter ``turns``. They are turned back again."""
+    side = len(patches[0])
+    if zoom != 1:
+        side = _STRIDE * max(1, round(zoom * side / _STRIDE))
+
+    seen = (np.rot90(_scaled(patch, side, cv2.INTER_AREA), turns) for patch in patches)
+    outputs = FastNetwork(copy.deepcopy(net), device, (side, side, 3), batch=8).map(seen)
+    return [np.rot90(logits, -turns, (1, 2)) for logits in track(outputs, "Labelling patches", len(patches))]
+
+
+def _foreground(logits: np.ndarray) -> float:
+    return np.mean(logits[1:-1].max(axis=0) > logits[0])
 
 
 def _scaled(image: np.ndarray, side: int, method: int) -> np.ndarray:
@@ -82,8 +100,10 @@ def _scaled(image: np.ndarray, side: int, method: int) -> np.ndarray:
 def _read(logits: np.ndarray, least_area: float) -> Guess:
     chances = softmax(logits[:-1], axis=0)
     classes = chances.argmax(axis=0).astype(np.uint8, order="C")
+
     _, numbers, facts, centres = cv2.connectedComponentsWithStats(classes)
     large = facts[:, cv2.CC_STAT_AREA] >= least_area
     classes *= large[numbers]
+
     confidence = np.take_along_axis(chances, classes[None], axis=0)[0].astype(np.float16)
     return Guess(classes, (logits[-1] > 0) & (classes > 0), confidence, centres[1:][large[1:]])

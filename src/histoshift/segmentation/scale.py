@@ -28,18 +28,22 @@ class Scale:
 
     @classmethod
     def choose(cls, study: list[Annotated], working_mpp: float | None) -> Self:
-        scaled = [one.mpp for one in study if one.mpp]
-        if scaled and (lacking := [one for one in study if not one.mpp and one.is_slide]):
+        """The scale at which a study's objects are ``OBJECT_PIXELS`` wide, unless the user gives ``working_mpp``."""
+        scaled = [image.mpp for image in study if image.mpp]
+        lacking = [image for image in study if not image.mpp and image.is_slide]
+        if scaled and lacking:
             raise InputError(f"{lacking[0].path}: {no_resolution()}.")
         if working_mpp is not None and not (scaled and working_mpp > 0):
             raise SettingError("--working-mpp must be above 0, and needs the images' own resolution. Give --mpp too.")
+
         native = float(np.median(scaled)) if scaled else 1.0
         areas = np.array(
-            [shape.area * ((one.mpp or native) / native) ** 2 for one in study for _, shape in one.objects]
+            [shape.area * ((image.mpp or native) / native) ** 2 for image in study for _, shape in image.objects]
         )
         # Specks in masks are many but tiny, so they are set aside before the median is taken.
         areas = areas[areas >= 0.02 * np.quantile(areas, 0.9)]
         diameter = 2 * np.sqrt(np.median(areas) / np.pi)
+
         shrink = working_mpp / native if working_mpp else max(1.0, round(2 * diameter / OBJECT_PIXELS) / 2)
         least = 0.4 * np.quantile(areas, 0.05) / shrink**2
         return cls(native * shrink if scaled else None, shrink, float(diameter / shrink), float(least))

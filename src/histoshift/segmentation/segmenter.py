@@ -100,31 +100,39 @@ class Segmenter:
     def choose(self, images: ImageSet) -> list[int]:
         """Each image's member: that of its disease and stage, else its disease's last. Controls get the source's."""
         chains: dict[str, list[int]] = {}
-        for index, member in list(enumerate(self.members))[1:]:
+        for index, member in enumerate(self.members[1:], 1):
             chains.setdefault(fold(member.disease), []).append(index)
-
         if not chains:
             return [0] * len(images)
-        is_control = controls(images, chains)
 
-        def of(disease: str, stage: str, control: bool) -> int:
+        stages = [member.stage for member in self.members]
+
+        def member_for(disease: str, stage: str, control: bool) -> int:
+            # To a model of one unnamed disease, an empty cell does not mean a control.
             healthy = "disease" in images.table and control and bool(disease or "" not in chains)
-            stages = [member.stage for member in self.members]
             place = find_stage(stage, stages) if stage else None
             if healthy or place == 0:
                 return 0
-            only = next(iter(chains.values())) if len(chains) == 1 and (not disease or "" in chains) else None
-            if (chain := chains.get(fold(disease), only)) is None:
-                known = some(sorted({member.disease for member in self.members[1:]}))
-                found = f"names the disease '{disease}'" if disease else "names no disease"
-                raise InputError(
-                    f"{images.origin} {found}. Give a sheet whose 'disease' is one of: {known}, or control."
-                )
-            return next((index for index in chain if place and stages[index] == stages[place]), chain[-1])
 
-        rows = list(zip(images.column("disease").tolist(), images.column("stage").tolist(), is_control, strict=True))
-        chosen = {row: of(*row) for row in dict.fromkeys(rows)}
+            chain = self._chain_for(disease, chains, images)
+            same_stage = [index for index in chain if place and stages[index] == stages[place]]
+            return same_stage[0] if same_stage else chain[-1]
+
+        columns = images.column("disease").tolist(), images.column("stage").tolist(), controls(images, chains)
+        rows = list(zip(*columns, strict=True))
+        chosen = {row: member_for(*row) for row in dict.fromkeys(rows)}
         return [chosen[row] for row in rows]
+
+    def _chain_for(self, disease: str, chains: dict[str, list[int]], images: ImageSet) -> list[int]:
+        """A disease's members. A model's only chain also serves if either it or the image names no disease."""
+        if fold(disease) in chains:
+            return chains[fold(disease)]
+        if len(chains) == 1 and (not disease or "" in chains):
+            return next(iter(chains.values()))
+
+        known = some(sorted({member.disease for member in self.members[1:]}))
+        found = f"names the disease '{disease}'" if disease else "names no disease"
+        raise InputError(f"{images.origin} {found}. Give a sheet whose 'disease' is one of: {known}, or control.")
 
 
 def output_channels(classes: list[str]) -> int:

@@ -13,7 +13,7 @@ from torch import Tensor
 from histoshift.device import Device
 from histoshift.networks.training import Batch, Feed, train
 from histoshift.segmentation.segmenter import Network
-from histoshift.segmentation.training import Recipe, Segmentation
+from histoshift.segmentation.training import Recipe, Segmentation, with_dice
 from histoshift.segmentation.training_patches import Patch, Pool, training_batches
 from histoshift.segmentation.windows import CLASS, LEFT_OUT, STATUS
 
@@ -73,12 +73,10 @@ class SelfTraining:
         def epoch(rng: np.random.Generator) -> Iterator[Batch]:
             return training_batches(patch, recipe.batches, recipe.schedule.batch, rng)
 
-        task = (
-            _MeanTeacher(net, recipe.plain_loss, self.memory)
-            if self.memory
-            else Segmentation(net, recipe.plain_loss, 1)
-        )
-        train(task, Feed(recipe.batches, epoch), recipe.schedule, device, seed, checkpoint)
+        task = Segmentation(net, recipe.plain_loss, unsure_weight=1)
+        if self.memory:
+            task = _MeanTeacher(net, recipe.plain_loss, self.memory)
+        train(task, Feed(recipe.batches, epoch), recipe.schedule, device, seed, checkpoint, with_dice)
         if isinstance(task, _MeanTeacher):
             net.load_state_dict(task.teacher.state_dict())
 
@@ -98,20 +96,23 @@ class _MeanTeacher(Segmentation):
 
     def __init__(self, net: Network, plain_loss: bool, memory: float) -> None:
         super().__init__(net, plain_loss, 1)
-        self.teacher, self.memory = copy.deepcopy(net).requires_grad_(False), memory
+        self.teacher = copy.deepcopy(net).requires_grad_(False)
+        self.memory = memory
 
     def forward(self, batch: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
         with torch.no_grad():
-            for mean, own in zip(self.teacher.state_dict().values(), self.net.state_dict().values(), strict=True):
+            for mean, latest in zip(self.teacher.state_dict().values(), self.net.state_dict().values(), strict=True):
                 if mean.is_floating_point():
-                    mean.lerp_(own, 1 - self.memory)
+                    mean.lerp_(latest, 1 - self.memory)
         return super().forward(batch, progress)
 
 
 def _paste(donor: Patch, patch: Patch, objects: bool) -> Patch:
     """ClassMix across domains (Tranheden et al. 2021)."""
-    chosen = ((donor[1][..., CLASS] > 0) == objects) & (donor[1][..., STATUS] != LEFT_OUT)
+    chosen = ((donor.truth[..., CLASS] > 0) == objects) & (donor.truth[..., STATUS] != LEFT_OUT)
     # Where objects are sparse, their background would cover the whole patch.
     chosen[len(chosen) // 2 :] &= chosen.mean() < 0.7
-    whole = np.pad(chosen, (len(patch[0]) - len(chosen)) // 2)
-    return np.where(whole[..., None], donor[0], patch[0]), np.where(chosen[..., None], donor[1], patch[1])
+
+    with_margin = np.pad(chosen, (len(patch.pixels) - len(chosen)) // 2)
+    pixels = np.where(with_margin[..., None], donor.pixels, patch.pixels)
+    return Patch(pixels, np.where(chosen[..., None], donor.truth, patch.truth))

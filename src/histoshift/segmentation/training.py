@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,8 +30,11 @@ from histoshift.segmentation.windows import CLASS, CORE, KNOWN, LEFT_OUT, STATUS
 
 log = logging.getLogger(__name__)
 
-_SEARCHED, _VALIDATED = 160, 64
-_SCOUT_SHARE, _SCOUT_WEIGHT, _SUSPECT_MARGIN = 5, 0.25, 0.15
+_SEARCHED = 160
+_VALIDATED = 64
+_SCOUT_SHARE = 5
+_SCOUT_WEIGHT = 0.25
+_SUSPECT_MARGIN = 0.15
 
 
 @dataclass(frozen=True)
@@ -82,21 +86,27 @@ class Segmentation(Task):
         self.plain_loss = plain_loss
 
     def forward(self, batch: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
-        logits, truth = self.net(batch["pixels"]), batch["truth"]
-        classes, status = truth[..., CLASS].long(), truth[..., STATUS]
-        logs = logits[:, :-1].log_softmax(dim=1)
-        found, wanted = 1 - logs[:, 0].exp(), (classes > 0).float()
+        logits = self.net(batch["pixels"])
+        truth = batch["truth"]
+        classes = truth[..., CLASS].long()
+        status = truth[..., STATUS]
+        log_chances = logits[:, :-1].log_softmax(dim=1)
+        found = 1 - log_chances[:, 0].exp()
+        wanted = (classes > 0).float()
+
         weights = (status == KNOWN) + (status == UNSURE) * self.unsure_weight
-        errors = functional.nll_loss(logs, classes, reduction="none")
-        errors = errors + 0.5 * functional.binary_cross_entropy_with_logits(
-            logits[:, -1], truth[..., CORE].float(), reduction="none"
-        )
-        loss = (errors * weights).sum() / weights.sum().clamp(min=1)
+        class_errors = functional.nll_loss(log_chances, classes, reduction="none")
+        cores = truth[..., CORE].float()
+        core_errors = functional.binary_cross_entropy_with_logits(logits[:, -1], cores, reduction="none")
+        loss = ((class_errors + 0.5 * core_errors) * weights).sum() / weights.sum().clamp(min=1)
         if not self.plain_loss:
             loss = loss + 1 - _dice(found * weights, wanted * weights)
-        called = (logs[:, 1:].argmax(dim=1) + 1) * (found > 0.5)
+
+        called = (log_chances[:, 1:].argmax(dim=1) + 1) * (found > 0.5)
         outputs = {"loss": loss} | _dice_terms(called, classes, status != LEFT_OUT)
-        return outputs | ({"mistakes": (found * weights * (1 - wanted)).mean(dim=(1, 2))} if "search" in batch else {})
+        if "search" in batch:
+            outputs["mistakes"] = (found * weights * (1 - wanted)).mean(dim=(1, 2))
+        return outputs
 
     def rate_factors(self) -> dict[str, float]:
         return {"net.network.encoder": 0.5}
@@ -109,7 +119,7 @@ def train_on_study(
 
     Where outlines may be partial, a short first run scouts for unmarked objects. It is too short to tell them from the
     marked ones, which it sees far more often. What it finds is then left out once and for all: judging afresh at each
-    step lets the network forget those objects one by one.
+    update lets the network forget those objects one by one.
     """
     windows, held_out = study.windows(recipe.side, seed)
 
@@ -120,8 +130,7 @@ def train_on_study(
         _fit(scout, windows, [], short, device, seed + 1, checkpoint.with_suffix(".scout"))
         leave_out_unmarked(Finder(net, study.scale.of_windows(), device), windows + held_out)
 
-    history = _fit(Segmentation(net, recipe.plain_loss, 1.0), windows, held_out, recipe, device, seed, checkpoint)
-    return [with_dice(row) for row in history]
+    return _fit(Segmentation(net, recipe.plain_loss, 1.0), windows, held_out, recipe, device, seed, checkpoint)
 
 
 def with_dice(row: dict[str, Any]) -> dict[str, Any]:
@@ -141,12 +150,14 @@ def leave_out_unmarked(finder: Finder, windows: list[Window]) -> None:
     """Wherever the finder sees an object and the outlines are silent, the truth becomes ``LEFT_OUT``."""
     for window in track(windows, "Looking for unmarked objects", len(windows)):
         status = window.truth[..., STATUS]
-        if (status == UNSURE).any():
-            found, suspect = finder.find(Picture(window.pixels), None), np.zeros(status.shape, np.uint8)
-            paint(
-                suspect, [one.shape.buffer(_SUSPECT_MARGIN * finder.scale.diameter, 2) for one in found], 1, (0, 0), 1
-            )
-            status[(status == UNSURE) & (suspect > 0)] = LEFT_OUT
+        if not (status == UNSURE).any():
+            continue
+
+        margin = _SUSPECT_MARGIN * finder.scale.diameter
+        shapes = [found.shape.buffer(margin, 2) for found in finder.find(Picture(window.pixels), None)]
+        suspect = np.zeros(status.shape, np.uint8)
+        paint(suspect, shapes, 1, (0, 0), 1)
+        status[(status == UNSURE) & (suspect > 0)] = LEFT_OUT
 
 
 def _fit(
@@ -159,7 +170,8 @@ def _fit(
     checkpoint: Path,
 ) -> History:
     """Before each epoch, plain tissue is searched for the places where the network now finds most falsely."""
-    size, margin = recipe.schedule.batch, task.net.margin
+    size = recipe.schedule.batch
+    margin = task.net.margin
     pool = Pool(windows)
 
     def mistakes(rng: np.random.Generator) -> np.ndarray:
@@ -168,23 +180,23 @@ def _fit(
             plain_batch(windows, np.array(rows), recipe.side, margin) | {"search": np.ones(1)}
             for rows in batched(tried, size)
         )
+        task.eval()
         with torch.no_grad():
-            scores = [float(s) for batch in batches for s in run_batch(task.eval(), batch, device, 1.0)["mistakes"]]
+            scores = [float(score) for batch in batches for score in run_batch(task, batch, device, 1.0)["mistakes"]]
         task.train()
         return tried[np.argsort(scores, kind="stable")[::-1][: len(tried) // 8]]
 
     def epoch(rng: np.random.Generator) -> Iterator[Batch]:
         pool.places["mistakes"] = mistakes(rng)
-        return training_batches(lambda own: pool.draw(recipe.side, margin, own), recipe.batches, size, rng)
+        return training_batches(partial(pool.draw, recipe.side, margin), recipe.batches, size, rng)
 
     def validation() -> Iterator[Batch]:
         chosen = fixed_spots(held_out, min(_VALIDATED, recipe.patches))
         return (plain_batch(held_out, np.array(rows), recipe.side, margin) for rows in batched(chosen, size))
 
     usable = any((window.truth[..., STATUS] != LEFT_OUT).any() for window in held_out)
-    return train(
-        task, Feed(recipe.batches, epoch, validation if usable else None), recipe.schedule, device, seed, checkpoint
-    )
+    feed = Feed(recipe.batches, epoch, validation if usable else None)
+    return train(task, feed, recipe.schedule, device, seed, checkpoint, with_dice)
 
 
 def _dice_terms(called: Tensor, classes: Tensor, known: Tensor) -> dict[str, Tensor]:

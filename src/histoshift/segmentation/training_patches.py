@@ -1,6 +1,7 @@
 """Draw training patches: on objects, on the model's own mistakes, and on plain tissue."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,10 +12,15 @@ from histoshift.networks.training import Batch
 from histoshift.segmentation.windows import Window
 
 _SHARES = {"objects": 0.6, "mistakes": 0.15, "tissue": 0.25}
-_ZOOM, _STAIN = 0.3, 0.4
+_ZOOM = 0.3
+_STAIN = 0.4
 
-#: Pixels, and their truth, which is smaller by the network's margin on every side.
-Patch = tuple[np.ndarray, np.ndarray]
+
+class Patch(NamedTuple):
+    """The ``truth`` is smaller than the ``pixels`` by the network's margin on every side."""
+
+    pixels: np.ndarray
+    truth: np.ndarray
 
 
 class Pool:
@@ -22,7 +28,10 @@ class Pool:
 
     def __init__(self, windows: list[Window]) -> None:
         self.windows = windows
-        self.places = {kind: _spots(windows, kind) for kind in ("objects", "tissue")}
+        self.places = {
+            "objects": _numbered([window.objects for window in windows]),
+            "tissue": _numbered([window.tissue for window in windows]),
+        }
 
     def draw(self, side: int, margin: int, rng: np.random.Generator) -> Patch:
         """A strong view: turned, zoomed and in another stain."""
@@ -30,17 +39,27 @@ class Pool:
         shares = np.array([_SHARES[kind] for kind in kinds])
         index, *centre = rng.choice(self.places[rng.choice(kinds, p=shares / shares.sum())])
         window = self.windows[int(index)]
-        angle, zoom = rng.uniform(0, 2 * np.pi), np.exp(rng.triangular(-1.5 * _ZOOM, 0, 1.5 * _ZOOM))
-        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * [rng.choice([-1, 1]), 1]
-        moved = (centre + rng.uniform(-0.35, 0.35, 2) * (side - 2 * margin)).clip(0, window.pixels.shape[1::-1])
+
+        angle = rng.uniform(0, 2 * np.pi)
+        zoom = np.exp(rng.triangular(-1.5 * _ZOOM, 0, 1.5 * _ZOOM))
+        mirror = [rng.choice([-1, 1]), 1]
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * mirror
+        shift = rng.uniform(-0.35, 0.35, 2) * (side - 2 * margin)
+        moved = (centre + shift).clip(0, window.pixels.shape[1::-1])
+
         pixels, truth = _patch(window, moved, zoom * turn, side, margin)
-        return jitter(pixels, rng, _STAIN), truth
+        return Patch(jitter(pixels, rng, _STAIN), truth)
 
 
 def training_batches(
-    patch: Callable[[np.random.Generator], Patch], steps: int, size: int, rng: np.random.Generator
+    patch: Callable[[np.random.Generator], Patch], count: int, size: int, rng: np.random.Generator
 ) -> Iterator[Batch]:
-    return imap(lambda own: _stacked([patch(own) for _ in range(size)]), rng.spawn(steps), workers=1, ahead=4)
+    """``count`` batches of ``size`` patches, drawn a little ahead of their use."""
+
+    def batch(generator: np.random.Generator) -> Batch:
+        return _stacked([patch(generator) for _ in range(size)])
+
+    return imap(batch, rng.spawn(count), workers=1, ahead=4)
 
 
 def fixed_spots(windows: list[Window], count: int) -> np.ndarray:
@@ -55,10 +74,9 @@ def plain_batch(windows: list[Window], places: np.ndarray, side: int, margin: in
     return _stacked([_patch(windows[int(i)], np.round(centre) + 0.5, np.eye(2), side, margin) for i, *centre in places])
 
 
-def _spots(windows: list[Window], kind: str) -> np.ndarray:
-    return np.vstack(
-        [np.column_stack([np.full(len(getattr(w, kind)), i), getattr(w, kind)]) for i, w in enumerate(windows)]
-    )
+def _numbered(points: list[np.ndarray]) -> np.ndarray:
+    """Each window's (x, y) points, as rows of (window, x, y)."""
+    return np.vstack([np.column_stack([np.full(len(xy), window), xy]) for window, xy in enumerate(points)])
 
 
 def _stacked(patches: list[Patch]) -> Batch:
@@ -72,4 +90,4 @@ def _patch(window: Window, centre: np.ndarray, matrix: np.ndarray, side: int, ma
 
     # Beyond the window the pixels are mirrored, as at inference, and their status is zero: left out.
     pixels = warped(window.pixels, side, cv2.INTER_LINEAR, cv2.BORDER_REFLECT)
-    return pixels, warped(window.truth, side - 2 * margin, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT)
+    return Patch(pixels, warped(window.truth, side - 2 * margin, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT))

@@ -9,7 +9,7 @@ from shapely.geometry.base import BaseGeometry
 
 from histoshift.errors import ImageError, InputError
 from histoshift.histology.tissue import find_tissue
-from histoshift.io.annotations.shapes import paint
+from histoshift.io.annotations.shapes import Outline, paint
 from histoshift.io.annotations.studies import Annotated
 from histoshift.io.images.opening import open_slide
 from histoshift.io.images.slide import Slide
@@ -21,7 +21,8 @@ CLASS, CORE, STATUS = range(3)
 LEFT_OUT, UNSURE, KNOWN = range(3)
 _SIDE = 768
 _MOST_PIXELS = 150_000_000
-_CORE_INSET, _KNOWN_RING = 0.15, 0.2
+_CORE_INSET = 0.15
+_KNOWN_RING = 0.2
 
 
 @dataclass(frozen=True)
@@ -42,73 +43,99 @@ def cut_windows(
     parts: Sequence[tuple[Annotated, BaseGeometry]], classes: list[str], scale: Scale, context: int, seed: int
 ) -> list[Window]:
     """Windows over each image's given region, overlapping by ``context``. Large studies are sampled, objects first."""
-    rng, windows = np.random.default_rng(seed), []
-    allowed = max(2, _MOST_PIXELS // len(parts) // (_SIDE + 2 * context) ** 2) if parts else 0
-    for one, region in track(parts, "Cutting windows", len(parts)):
-        try:
-            with open_slide(one.path, one.mpp) as slide:
-                windows += _of_image(slide, one, region, classes, scale, context, allowed, rng)
-        except ImageError as error:
-            raise InputError(f"{one.path}: {error}.") from error
-    return windows
-
-
-def _of_image(
-    slide: Slide,
-    one: Annotated,
-    region: BaseGeometry,
-    classes: list[str],
-    scale: Scale,
-    context: int,
-    allowed: int,
-    rng: np.random.Generator,
-) -> list[Window]:
-    step, tissue = scale.of_image(one.mpp, one.is_slide), find_tissue(slide)
-    tree, reach = shapely.STRtree([shape for _, shape in one.objects]), _SIDE * step
-    cells = [
-        shapely.box(x, y, x + reach, y + reach)
-        for y in np.arange(0, one.height, reach)
-        for x in np.arange(0, one.width, reach)
-    ]
-    cells = [cell for cell in cells if cell.intersection(region).area > 0]
-    if not cells:
+    if not parts:
         return []
-    marked = np.array([len(tree.query(cell)) > 0 for cell in cells])
-    filled = np.array(
-        [len(cells) == 1 or tissue.share((cell.bounds[0], cell.bounds[1], reach, reach)) > 0.02 for cell in cells]
-    )
-    plain = rng.permutation(np.flatnonzero(filled & ~marked))
-    chosen = rng.permutation(np.flatnonzero(marked))[: max(allowed * 3 // 4, allowed - len(plain))]
+
+    most = max(2, _MOST_PIXELS // len(parts) // (_SIDE + 2 * context) ** 2)
+    rng = np.random.default_rng(seed)
     windows = []
-    for index in [*chosen, *plain][:allowed]:
-        x0, y0, x1, y1 = cells[index].buffer(context * step, join_style="mitre").bounds
-        x0, y0 = max(x0, 0), max(y0, 0)
-        width, height = (max(1, round(length / step)) for length in (min(x1, one.width) - x0, min(y1, one.height) - y0))
-        near = [one.objects[i] for i in sorted(tree.query(shapely.box(x0, y0, x1, y1)))]
-        planes = np.zeros((4, height, width), np.uint8)
-        planes[STATUS] = KNOWN if one.complete else UNSURE
-        for name, shape in sorted(near, key=lambda outline: -outline.shape.area):
-            inset = min(_CORE_INSET * scale.diameter * step, shape.area / shape.length)
-            paint(planes[CLASS], [shape], classes.index(name) + 1, (x0, y0), step)
-            paint(planes[CORE], [shape.buffer(-inset, 2)], 1, (x0, y0), step)
-            paint(
-                planes[STATUS],
-                [] if one.complete else [shape.buffer(_KNOWN_RING * scale.diameter * step, 2)],
-                KNOWN,
-                (x0, y0),
-                step,
-            )
-        paint(planes[3], [region], 1, (x0, y0), step)
-        planes[STATUS] *= planes[3]
-        centres = shapely.get_coordinates([shape.point_on_surface() for _, shape in near])
-        anywhere = rng.uniform(
-            cells[index].bounds[:2],
-            np.minimum(cells[index].bounds[2:], (one.width, one.height)),
-            (max(8, width * height // 4000), 2),
-        )
-        on_tissue = [tissue.share((x, y, 1, 1)) > 0 or rng.random() < 0.1 for x, y in anywhere]
-        own = cells[index] & region
-        points = ((xy[shapely.intersects_xy(own, *xy.T)] - (x0, y0)) / step for xy in (centres, anywhere[on_tissue]))
-        pixels = slide.read((x0, y0, width * step, height * step), (width, height))
-        windows.append(Window(pixels, np.dstack(list(planes[:3])), *points))
+    for image, region in track(parts, "Cutting windows", len(parts)):
+        try:
+            with open_slide(image.path, image.mpp) as slide:
+                cutter = _Cutter(slide, image, region, classes, scale)
+                windows += [cutter.window(cell, context, rng) for cell in cutter.cells(most, rng)]
+        except ImageError as error:
+            raise InputError(f"{image.path}: {error}.") from error
     return windows
+
+
+class _Cutter:
+    """Cuts windows from the ``region`` of one open image."""
+
+    def __init__(self, slide: Slide, image: Annotated, region: BaseGeometry, classes: list[str], scale: Scale) -> None:
+        self._slide = slide
+        self._image = image
+        self._region = region
+        self._classes = classes
+        self._diameter = scale.diameter
+        self._shrink = scale.of_image(image.mpp, image.is_slide)
+        self._tissue = find_tissue(slide)
+        self._tree = shapely.STRtree([outline.shape for outline in image.objects])
+
+    def cells(self, most: int, rng: np.random.Generator) -> list[shapely.Polygon]:
+        """Squares of a grid over the region: those with objects, and a quarter or more of plain tissue."""
+        reach = _SIDE * self._shrink
+        grid = [
+            shapely.box(x, y, x + reach, y + reach)
+            for y in np.arange(0, self._image.height, reach)
+            for x in np.arange(0, self._image.width, reach)
+        ]
+        cells = [cell for cell in grid if cell.intersection(self._region).area > 0]
+        if not cells:
+            return []
+
+        def has_tissue(cell: shapely.Polygon) -> bool:
+            return len(cells) == 1 or self._tissue.share((cell.bounds[0], cell.bounds[1], reach, reach)) > 0.02
+
+        marked = np.array([len(self._tree.query(cell)) > 0 for cell in cells])
+        filled = np.array([has_tissue(cell) for cell in cells])
+        plain = rng.permutation(np.flatnonzero(filled & ~marked))
+        with_objects = rng.permutation(np.flatnonzero(marked))[: max(most * 3 // 4, most - len(plain))]
+        return [cells[index] for index in [*with_objects, *plain][:most]]
+
+    def window(self, cell: shapely.Polygon, context: int, rng: np.random.Generator) -> Window:
+        """A cell with ``context`` working pixels around it. Its points all lie in the cell itself."""
+        shrink = self._shrink
+        left, top, right, bottom = cell.buffer(context * shrink, join_style="mitre").bounds
+        left = max(left, 0)
+        top = max(top, 0)
+        width = max(1, round((min(right, self._image.width) - left) / shrink))
+        height = max(1, round((min(bottom, self._image.height) - top) / shrink))
+
+        nearby = sorted(self._tree.query(shapely.box(left, top, right, bottom)))
+        outlines = [self._image.objects[index] for index in nearby]
+        pixels = self._slide.read((left, top, width * shrink, height * shrink), (width, height))
+        truth = self._truth(outlines, (left, top), width, height)
+
+        def in_window(points: np.ndarray) -> np.ndarray:
+            inside = shapely.intersects_xy(cell & self._region, *points.T)
+            return (points[inside] - (left, top)) / shrink
+
+        centres = shapely.get_coordinates([outline.shape.point_on_surface() for outline in outlines])
+        on_tissue = self._tissue_points(cell, max(8, width * height // 4000), rng)
+        return Window(pixels, truth, in_window(centres), in_window(on_tissue))
+
+    def _truth(self, outlines: list[Outline], corner: tuple[float, float], width: int, height: int) -> np.ndarray:
+        """Small objects are painted last, so that they show within large ones."""
+        shrink = self._shrink
+        planes = np.zeros((3, height, width), np.uint8)
+        planes[STATUS] = KNOWN if self._image.complete else UNSURE
+
+        for name, shape in sorted(outlines, key=lambda outline: -outline.shape.area):
+            inset = min(_CORE_INSET * self._diameter * shrink, shape.area / shape.length)
+            paint(planes[CLASS], [shape], self._classes.index(name) + 1, corner, shrink)
+            paint(planes[CORE], [shape.buffer(-inset, 2)], 1, corner, shrink)
+            if not self._image.complete:
+                with_ring = shape.buffer(_KNOWN_RING * self._diameter * shrink, 2)
+                paint(planes[STATUS], [with_ring], KNOWN, corner, shrink)
+
+        in_region = np.zeros((height, width), np.uint8)
+        paint(in_region, [self._region], 1, corner, shrink)
+        planes[STATUS] *= in_region
+        return np.dstack(list(planes))
+
+    def _tissue_points(self, cell: shapely.Polygon, tries: int, rng: np.random.Generator) -> np.ndarray:
+        """Of some random points in a cell, those on tissue and a tenth of those on glass."""
+        far_corner = np.minimum(cell.bounds[2:], (self._image.width, self._image.height))
+        points = rng.uniform(cell.bounds[:2], far_corner, (tries, 2))
+        return points[[self._tissue.share((x, y, 1, 1)) > 0 or rng.random() < 0.1 for x, y in points]]
