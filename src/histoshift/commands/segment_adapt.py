@@ -94,7 +94,8 @@ def segment_adapt(
     from histoshift.segmentation.gradual import Adaptation
     from histoshift.segmentation.held_out import images_met
     from histoshift.segmentation.plan import chosen_plan
-    from histoshift.segmentation.segmenter import Segmenter, model_record
+    from histoshift.segmentation.segmenter import Segmenter
+    from histoshift.segmentation.training_facts import TrainingFacts
     from histoshift.segmentation.training_study import TrainingStudy
 
     plan = chosen_plan(
@@ -111,7 +112,7 @@ def segment_adapt(
         epochs=epochs,
     )
     healthy = Segmenter.load(run)
-    trained = model_record(run)
+    trained = TrainingFacts.load(run)
     if len(healthy.members) > 1:
         raise InputError(f"{os.fspath(run)} is already adapted. Give the run of 'segment train' that it started from.")
     plan = plan.for_network(unpadded=healthy.encoder is None)

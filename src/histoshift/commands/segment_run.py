@@ -61,10 +61,11 @@ def segment_run(
     from histoshift.runs.provenance import input_paths, write_inputs
     from histoshift.runs.records import SegmentRecord
     from histoshift.segmentation.held_out import warn_if_known
-    from histoshift.segmentation.segmenter import Segmenter, model_record
+    from histoshift.segmentation.segmenter import Segmenter
+    from histoshift.segmentation.training_facts import TrainingFacts
 
     model = Segmenter.load(run)
-    trained = model_record(run)
+    trained = TrainingFacts.load(run)
     study = read_unannotated(images)
 
     # A wrong resolution, disease or stage is refused before any work.

@@ -16,8 +16,8 @@ from histoshift.io.image_sets import HashedSet
 from histoshift.metrics.groups import independent_groups
 from histoshift.runs.folder import Run
 from histoshift.runs.provenance import learnt_from, warn_if_seen
-from histoshift.runs.records import SegmentRecord
 from histoshift.segmentation.corrected import CORRECTED
+from histoshift.segmentation.training_facts import TrainingFacts
 
 _HELD_OUT = 0.15
 _LEAST_FOR_A_BLOCK = 10
@@ -87,14 +87,14 @@ def hold_out(images: HashedSet, annotated: list[Annotated], seed: int) -> Divisi
     )
 
 
-def images_met(images: HashedSet, division: Division, start: SegmentRecord | None = None) -> ImagesMet:
-    """What a model has met once it is trained on this division. ``start`` is the record of the one it started from."""
+def images_met(images: HashedSet, division: Division, start: TrainingFacts | None = None) -> ImagesMet:
+    """What a model has met once it is trained on this division. ``start`` is of the model that it started as."""
     learnt = learnt_from(images.subset(division.trained), also=start.learnt_from if start else [])
     validated = set(short_hashes(images.subset(division.validated))).union(start.held_out if start else [])
     return ImagesMet(learnt, sorted(validated - set(learnt)))
 
 
-def warn_if_known(run: Run, model: SegmentRecord, images: HashedSet) -> str | None:
+def warn_if_known(run: Run, model: TrainingFacts, images: HashedSet) -> str | None:
     """Warn if a model was trained or validated on some of these images, and return the words for later scores."""
     seen = warn_if_seen(run, model.learnt_from, images)
     names = images.column("image")[np.isin(short_hashes(images), model.held_out)]

@@ -1,6 +1,5 @@
 """A whole segmentation model, and its ``model`` folder."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +16,8 @@ from histoshift.io.tables.stages import controls, find_stage
 from histoshift.networks.encoder_spec import EncoderSpec
 from histoshift.networks.training import save_tensors
 from histoshift.networks.unet import OriginalUNet, UNet
-from histoshift.runs.loading import load_record
 from histoshift.runs.model_folder import opened_model
-from histoshift.runs.records import EncoderFacts, SegmentRecord
+from histoshift.runs.records import EncoderFacts
 from histoshift.segmentation.scale import Scale
 
 DESCRIPTION = "segmenter.json"
@@ -138,11 +136,3 @@ class Segmenter:
 def output_channels(classes: list[str]) -> int:
     """A network has one for the background, one for each class, and one for the objects' cores."""
     return len(classes) + 2
-
-
-def model_record(run: StrPath) -> SegmentRecord:
-    """The record of a run that holds a segmenter."""
-    record = load_record(run)
-    if not isinstance(record, SegmentRecord):
-        raise RunError(f"{os.fspath(run)} was written by '{record.command}'. Give a run of 'segment train'.")
-    return record

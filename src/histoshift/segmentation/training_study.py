@@ -15,11 +15,11 @@ from histoshift.io.image_sets import HashedSet, ImageSet
 from histoshift.io.inputs import without_test_rows
 from histoshift.io.tables.paths import locate
 from histoshift.io.tables.stages import StageOrder, find_stage, ordered_stages, stage_ranks
-from histoshift.runs.records import SegmentRecord, SegmentTrainRecord
 from histoshift.segmentation.corrected import CORRECTED
 from histoshift.segmentation.held_out import Division, hold_out
 from histoshift.segmentation.scale import Scale
 from histoshift.segmentation.segmenter import Segmenter
+from histoshift.segmentation.training_facts import TrainingFacts
 from histoshift.segmentation.windows import Window, cut_windows
 
 log = logging.getLogger(__name__)
@@ -94,9 +94,9 @@ class TrainingStudy:
         return cls(images, annotated, classes, Scale.choose(annotated, working_mpp), hold_out(images, annotated, seed))
 
     @classmethod
-    def as_trained(cls, source: HashedSet, mpp: float | None, model: Segmenter, trained: SegmentRecord) -> Self:
-        """Read a ``source`` as the run with the record ``trained`` did, holding the same cases out."""
-        images, annotated = load_study(_without_old_masks(source, trained), mpp, trained.settings["complete"])
+    def as_trained(cls, source: HashedSet, mpp: float | None, model: Segmenter, trained: TrainingFacts) -> Self:
+        """Read a ``source`` as the ``model``'s training did, holding the same cases out."""
+        images, annotated = load_study(_without_old_masks(source, trained), mpp, trained.complete)
         annotated = as_model_classes(annotated, model.classes, trained.renames, {}, images.origin)
         if not any(image.objects for image in annotated):
             raise InputError(f"{images.origin} has no foreground in its lowest stage. Outline some objects there.")
@@ -104,7 +104,7 @@ class TrainingStudy:
         held = np.isin(short_hashes(images), trained.held_out)
         if held.any() and not held.all():
             images = replace(images, table=images.table.assign(split=np.where(held, "val", "train")))
-        return cls(images, annotated, model.classes, model.scale, hold_out(images, annotated, trained.settings["seed"]))
+        return cls(images, annotated, model.classes, model.scale, hold_out(images, annotated, trained.seed))
 
     def windows(self, patch_side: int, seed: int) -> tuple[list[Window], list[Window]]:
         """The windows to train on, and those to validate on."""
@@ -126,11 +126,10 @@ def _class_names(annotated: list[Annotated], images: ImageSet) -> list[str]:
     return sorted({name for image in annotated for name, _ in image.objects})
 
 
-def _without_old_masks(source: HashedSet, trained: SegmentRecord) -> HashedSet:
+def _without_old_masks(source: HashedSet, trained: TrainingFacts) -> HashedSet:
     """Skip the masks that a correction replaced in training, so that the model does not unlearn it."""
-    corrections = trained.corrected if isinstance(trained, SegmentTrainRecord) else {}
     reasons = {}
     for row, (image, mask) in enumerate(zip(short_hashes(source), source.column("mask"), strict=True)):
-        if image in corrections and corrections[image] != file_hash(locate(source.root, mask)):
+        if image in trained.corrected and trained.corrected[image] != file_hash(locate(source.root, mask)):
             reasons[row] = "the model learnt from a correction of its outlines; give that file as its mask"
     return source.skip(reasons)
