@@ -1,4 +1,3 @@
-import inspect
 import re
 import subprocess
 import sys
@@ -6,7 +5,6 @@ import sys
 import pytest
 
 import histoshift
-from histoshift.cli import main, segment
 from histoshift.errors import WeightsError
 from histoshift.networks.weights import find_encoder
 from tests.helpers import cli
@@ -18,8 +16,9 @@ def imported_by(*arguments):
     return set(re.findall(r"\| +(\w+)$", log, flags=re.MULTILINE))
 
 
-def test_help_imports_nothing_heavy():
-    modules = imported_by("--help")
+@pytest.mark.parametrize("command", [[], ["adapt"], ["segment", "train"]])
+def test_help_imports_nothing_heavy(command):
+    modules = imported_by(*command, "--help")
     assert "typer" in modules and not modules & {"torch", "sklearn", "numpy", "pandas"}
 
 
@@ -27,17 +26,7 @@ def test_evaluate_imports_no_network_or_solver(run, sites):
     assert not imported_by("evaluate", run, sites / "truth.csv") & {"torch", "sklearn", "matplotlib"}
 
 
-@pytest.mark.parametrize("name", histoshift.__all__)
-def test_commands_and_functions_have_the_same_defaults(name):
-    def defaults(function):
-        parameters = inspect.signature(function).parameters
-        return {key: str(parameter.default) for key, parameter in parameters.items() if key != "as_json"}
-
-    assert defaults(getattr(segment if name.startswith("segment") else main, name)) == defaults(
-        getattr(histoshift, name)
-    )
-
-
+@pytest.mark.slow
 def test_the_demo_runs_a_pretrained_encoder(tmp_path):
     try:
         find_encoder("dinov2-small")

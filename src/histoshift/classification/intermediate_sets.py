@@ -15,7 +15,7 @@ from sklearn.preprocessing import scale
 
 from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap
-from histoshift.features.nuclei import nucleus_mpp, steps_in
+from histoshift.features.nuclei import nucleus_mpp, separation_in
 from histoshift.features.tiles import Tiling, tile_boxes
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.annotations.shapes import Outline
@@ -128,7 +128,7 @@ def _guessed_mpp(path: Path) -> float | None:
 def _measured(slide: Slide, box: np.ndarray, mpp: float) -> Row:
     """The nuclei of one patch, and any ``reason`` to leave it out."""
     left, top, width, height = map(int, box)
-    pixels, separation = steps_in(slide, (left, top, width, height), mpp)
+    pixels, separation = separation_in(slide, (left, top, width, height), mpp)
     count = int(separation.labels.max())
     share = float(np.mean(separation.labels > 0))
     colour = np.ptp(pixels[::4, ::4], axis=2).mean()

@@ -52,7 +52,7 @@ def open_encoder(encoder: EncoderLike, stain: str = "none", reference: StrPath |
 
         return stained(module_encoder(encoder), stain, reference)
 
-    name = str(encoder)
+    name = os.fspath(encoder)
     if name.endswith(_NORMALISED) and stain in STAINS:
         stain = "macenko"
     name = name.removesuffix(_NORMALISED)

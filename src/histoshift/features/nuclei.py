@@ -43,7 +43,7 @@ def nucleus_mpp(slide: Slide) -> float:
     return estimate_mpp(middle) / shrink
 
 
-def steps_in(slide: Slide, box: tuple[int, int, int, int], mpp: float) -> tuple[np.ndarray, Separation]:
+def separation_in(slide: Slide, box: tuple[int, int, int, int], mpp: float) -> tuple[np.ndarray, Separation]:
     """A box's pixels at the working resolution, and the separation of its nuclei."""
     shrink = _shrink(mpp)
     width, height = (max(1, length // shrink) for length in box[2:])
@@ -86,7 +86,7 @@ def _tile_nuclei(slide: Slide, tissue: Tissue, mpp: float, side: int, corner: tu
     right = min(slide.width, corner[0] + side + halo)
     bottom = min(slide.height, corner[1] + side + halo)
 
-    _, separation = steps_in(slide, (left, top, right - left, bottom - top), mpp)
+    _, separation = separation_in(slide, (left, top, right - left, bottom - top), mpp)
     rings = contours(separation.labels)
 
     starts = np.array([ring[0] for ring in rings]).reshape(-1, 2) * shrink + (left, top)

@@ -12,7 +12,7 @@ from histoshift.report.page import jpeg
 _SIDE = 336
 
 
-def step_pictures(pixels: np.ndarray, separation: Separation) -> list[tuple[str, str]]:
+def separation_figures(pixels: np.ndarray, separation: Separation) -> list[tuple[str, str]]:
     """The paper's Figure 3, carried on to the outlines."""
     colours = np.random.default_rng(0).integers(70, 256, (separation.labels.max() + 1, 3), np.uint8)
     colours[0] = 0

@@ -11,7 +11,7 @@ import shapely
 
 from histoshift.errors import ImageError, counted
 from histoshift.features.cached_jobs import cached_results
-from histoshift.features.nuclei import nucleus_counter, nucleus_shapes, steps_in
+from histoshift.features.nuclei import nucleus_counter, nucleus_shapes, separation_in
 from histoshift.hardware import Hardware
 from histoshift.histology.tissue import find_tissue
 from histoshift.io.annotations.qupath import write_detections
@@ -20,7 +20,7 @@ from histoshift.io.files import data_hash
 from histoshift.io.image_sets import HashedSet
 from histoshift.io.images.opening import open_slide
 from histoshift.io.tables.sheets import with_passed_columns, write_table
-from histoshift.report.nuclei import step_pictures
+from histoshift.report.nuclei import separation_figures
 from histoshift.report.page import write_report
 from histoshift.results.case_totals import write_cases
 from histoshift.results.file_names import outline_files, output_names
@@ -101,7 +101,7 @@ def separation_pictures(path: Path, mpp: float) -> list[tuple[str, str]]:
         size = np.minimum(round(_EXAMPLE_MICRONS / mpp), whole)
         corner = (find_tissue(slide).heart() - size / 2).clip(0, whole - size)
         left, top, width, height = map(int, [*corner, *size])
-        return step_pictures(*steps_in(slide, (left, top, width, height), mpp))
+        return separation_figures(*separation_in(slide, (left, top, width, height), mpp))
 
 
 def _write_image(folder: Path, file: str, found: Arrays) -> dict[str, Any]:

@@ -18,7 +18,7 @@ UNSUPPORTED_WORDS = re.compile(
     re.IGNORECASE,
 )
 
-_NO_FILE = "no such file; check the path, which is relative to the sheet"
+_NO_FILE = "no such file; check the path, which in a sheet starts from the sheet's folder"
 _NO_PERMISSION = "no permission to read it; change its permissions, or close the program that holds it"
 _SYSTEM_CAUSES = {
     errno.ENOENT: _NO_FILE,
