@@ -53,6 +53,7 @@ def do_the_readers_part(command):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/classify.md", "docs/segment.md", "docs/finetune.md"])
+@pytest.mark.slow
 def test_the_commands_run(page, desk, study):
     if "segment" in page:
         shutil.copytree(study, "study")

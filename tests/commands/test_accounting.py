@@ -40,6 +40,7 @@ def check_cases(result, given, broken):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("command", ["adapt", "predict", "compare", "embed", "normalize", "nuclei", "finetune"])
+@pytest.mark.slow
 def test_every_row_of_a_sheet_is_accounted_for(command, seed, sites, run, encoder, tmp_path):
     sheet, given, broken = spoilt(sites / "truth.csv", tmp_path / "in", seed, slice(None))
     out = tmp_path / "out"
@@ -66,6 +67,7 @@ def test_every_row_of_a_sheet_is_accounted_for(command, seed, sites, run, encode
 
 
 @pytest.mark.parametrize("command", ["train", "adapt", "run"])
+@pytest.mark.slow
 def test_every_row_of_a_study_is_accounted_for(command, staged, segmenter, encoder, tmp_path):
     sheet, given, broken = spoilt(staged, tmp_path / "in", 1, slice(3, None))
     out, short = tmp_path / "out", {"mpp": 0.5, "patches": 4, "epochs": 1}

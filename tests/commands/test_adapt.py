@@ -23,6 +23,7 @@ def test_a_run_has_predictions_a_model_and_an_offline_report(run, sites):
 
 
 @pytest.mark.parametrize("method", ["robust", "udalsp", "none"])
+@pytest.mark.slow
 def test_renaming_reordering_and_mislabelling_the_target_changes_nothing(method, sites, encoder, tmp_path):
     options = {"encoder": encoder, "method": method, "cache": False}
     before = histoshift.adapt(sites / "source", sites / "target", tmp_path / "a", **options).table

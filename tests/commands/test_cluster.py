@@ -35,6 +35,7 @@ def tables(result):
     return {name: digest for name, digest in result.record["outputs"].items() if name != "report.html"}
 
 
+@pytest.mark.slow
 def test_results_equal_the_local_ones(client, run, sites, segmenter, staged, tmp_path):
     commands = {
         "predict": lambda out, **where: histoshift.predict(run, sites / "target", out, cache=False, **where),

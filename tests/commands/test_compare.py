@@ -15,6 +15,7 @@ def pair(tmp_path):
     return write_npz(tmp_path / "s.npz", Xs, ys), write_npz(tmp_path / "t.npz", Xt, yt)
 
 
+@pytest.mark.slow
 def test_scores_equal_those_of_adapt_and_evaluate(pair, tmp_path):
     result = histoshift.compare(*pair, tmp_path / "out", truth=pair[1], sweep=True)
     table = result.table.set_index("method")
@@ -38,6 +39,7 @@ def test_without_truth_no_accuracy_is_claimed_and_a_failure_loses_nothing(pair, 
     assert float(table["agreement"][0]) == pytest.approx((labels["none"] == labels["meda"]).mean())
 
 
+@pytest.mark.slow
 def test_the_papers_study(sites, encoder, tmp_path):
     options = {"encoder": encoder, "preset": "paper", "epochs": 1}
     inputs = sites / "source", sites / "target"
@@ -61,6 +63,7 @@ def test_the_papers_study(sites, encoder, tmp_path):
     assert labels[["none", "udalsp"]].to_numpy().tolist() == adapted[["unadapted", "label"]].to_numpy().tolist()
 
 
+@pytest.mark.slow
 def test_the_imageclef_script_on_a_made_up_folder(sites, encoder, tmp_path):
     images = sorted((sites / "source").glob("*/*.png"), key=lambda path: path.name)
     (tmp_path / "list").mkdir()

@@ -72,6 +72,7 @@ def refusals_under_a_cap(folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_within_a_gigabyte_and_a_minute(tmp_path):
     write_excesses(tmp_path)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -128,6 +129,7 @@ def mutated_tree(node, rng):
 
 
 @pytest.mark.parametrize("name", [*SAMPLES, "tree.json", "a.geojson.gz", "mask.png", "mask.tif"])
+@pytest.mark.slow
 def test_fuzzed_annotations_give_valid_outlines_or_a_message(name, tmp_path):
     rng, path, read = np.random.default_rng(0), tmp_path / name, 0
     if name.startswith("mask"):

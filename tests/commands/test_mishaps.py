@@ -75,6 +75,7 @@ def answer(folder):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.slow
 def test_any_mishap_leaves_no_result_and_the_same_command_ends_alike(name, commands, tmp_path):
     out, states = tmp_path / "whole", []
 
@@ -124,6 +125,7 @@ def train_until_killed(data, out, encoder):
         histoshift.finetune(data, out, arch=encoder, epochs=2)
 
 
+@pytest.mark.slow
 def test_a_process_that_is_really_killed_resumes(commands, sites, encoder, tmp_path):
     child = multiprocessing.get_context("spawn").Process(
         target=train_until_killed, args=(sites / "source", tmp_path / "a", encoder)
@@ -143,6 +145,7 @@ def fill_cache(path, start):
         Cache(path=path).put({str(number): {"a": np.full(500, number)}})
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_private_cache_that_heals(tmp_path):
     path = tmp_path / "cache" / "c.sqlite"
     with multiprocessing.get_context("spawn").Pool(2) as pool:
@@ -161,6 +164,7 @@ def test_two_processes_share_a_private_cache_that_heals(tmp_path):
         assert "39" in Cache(path=path).get(keys)
 
 
+@pytest.mark.slow
 def test_inputs_are_never_written_to_and_no_command_needs_a_network_a_fork_or_a_link(
     commands, sites, study, staged, encoder, tmp_path, monkeypatch
 ):

@@ -4,6 +4,7 @@ import os
 from unittest import mock
 
 import numpy as np
+import pytest
 import safetensors.numpy
 from PIL import Image
 
@@ -89,6 +90,7 @@ def test_an_export_has_pictures_only_when_they_are_asked_for(run, tmp_path):
     assert "data:image" in (illustrated / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_an_exported_segmenter_is_its_weights_alone(segmenter, tmp_path):
     assert "data:image" in (segmenter / "report.html").read_text(encoding="utf-8")
     out = histoshift.export(segmenter, tmp_path / "out").path

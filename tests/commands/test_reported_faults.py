@@ -52,6 +52,7 @@ def flat_slide(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_a_large_flat_slide_is_segmented_in_bounded_memory_and_without_zarr(flat_slide, segmenter, tmp_path):
     tracemalloc.start()
     result = histoshift.segment_run(segmenter, flat_slide, tmp_path)
@@ -81,6 +82,7 @@ def test_tissue_stays_in_place_at_an_odd_pyramid_ratio(tmp_path):
     assert (np.argwhere(tissue.mask).mean(axis=0) + 0.5) * tissue.scale == pytest.approx([2500, 4500], abs=8)
 
 
+@pytest.mark.slow
 def test_a_model_says_when_it_is_scored_on_what_it_learnt_from(run, sites, segmenter, study, tmp_path):
     seen = histoshift.predict(run, sites / "source", tmp_path / "a")
     assert "learnt from 40 images" in str(histoshift.evaluate(seen.path, sites / "source"))

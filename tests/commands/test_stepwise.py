@@ -150,6 +150,7 @@ def test_other_architectures_train(name, size, sites, tmp_path):
     assert (result.path / "report.html").read_text("utf-8").count("Called ") >= 4
 
 
+@pytest.mark.slow
 def test_neither_starting_weights_nor_an_earlier_step_have_seen_a_test_case(sites, encoder, tmp_path):
     first = histoshift.finetune(sites / "source", tmp_path / "a", arch=encoder, epochs=1)
     second = histoshift.finetune(sites / "source", tmp_path / "b", arch=first.path, epochs=1, seed=1)
@@ -164,11 +165,12 @@ def test_a_labelled_step_survives_a_stray_file_and_a_pattern_meant_for_other_nam
         path.rename(path.with_name(f"{path.parent.name}_{path.name}"))
     next(via.rglob("*.png")).with_suffix(".xml").write_text("<Objective>20</Objective>")
     (step,) = read_chain([via], None, "^([^_]+)_")
-    run = Run(tmp_path, tmp_path, tmp_path, {"warnings": []})
+    run = Run(tmp_path, "finetune", {})
     prepared = prepare(run, 1, step, survey_images(read_images(sites / "target")), None, 0)
     assert class_counts(prepared.images) == {"benign": 20, "malignant": 20}
 
 
+@pytest.mark.slow
 def test_what_an_encoder_learnt_from_flatters_adapt_and_an_export_keeps_the_warning(sites, encoder, tmp_path):
     tuned = histoshift.finetune(sites / "source", tmp_path / "tuned", arch=encoder, freeze=True, epochs=1).path
     histoshift.export(tuned, tmp_path / "export")

@@ -66,6 +66,7 @@ def test_predict_warns_of_drift_only_when_there_is_some(tmp_path):
         assert ("drifted" in str(result)) == (name == "moved")
 
 
+@pytest.mark.slow
 def test_known_labels_are_used_and_never_scored(sites, encoder, tmp_path):
     truth = read_table(sites / "truth.csv")
     truth[:6].to_csv(tmp_path / "known.csv", index=False)

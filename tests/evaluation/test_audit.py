@@ -42,6 +42,7 @@ def test_scores_are_weighted_back_as_by_hand():
 
 
 @pytest.mark.parametrize("prevalence", [0.05, 0.5])
+@pytest.mark.slow
 def test_intervals_cover_the_truth(prevalence):
     rng, covered = np.random.default_rng(0), []
     for seed in range(200):
@@ -79,6 +80,7 @@ def test_the_intervals_of_a_wholly_labelled_run_cover_further_images():
     assert np.mean(covered, axis=0).min() >= 0.92
 
 
+@pytest.mark.slow
 def test_intervals_cover_with_many_classes():
     rng, covered = np.random.default_rng(0), []
     for _ in range(100):
@@ -148,6 +150,7 @@ def test_labels_that_the_model_was_given_are_not_audited(sites, encoder, tmp_pat
     assert len(audit.images) == 14 and not given & {*audit.images, *read_table(result.path / "queue.csv")["image"]}
 
 
+@pytest.mark.slow
 def test_no_exported_byte_holds_a_planted_name(sites, staged, encoder, tmp_path):
     name, home = "Zebedee", tmp_path / "Zebedee"
     weights, rows = shutil.copytree(encoder, home / f"resnet50 ({name})"), []

@@ -120,6 +120,7 @@ def test_the_cache_that_held_pictures_is_deleted(use, folder):
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.slow
 def test_many_small_entries_stay_fast(monkeypatch):
     monkeypatch.setenv("HISTOSHIFT_CACHE_GB", "0.012")
     keys = [f"{number * 2654435761 % 2**32:x}" for number in range(100_000)]

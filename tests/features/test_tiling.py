@@ -6,6 +6,7 @@ import tifffile
 from PIL import Image
 
 import histoshift
+from histoshift.classification.storage import load_predictor
 from histoshift.metrics.pooling import pool_tiles
 from histoshift.viewer.opened_run import OpenedRun
 from tests.helpers import error_of, read_table
@@ -41,6 +42,7 @@ def photos(sites, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_photos_are_tiled_at_the_sources_scale(sites, photos, encoder, tmp_path):
     result = histoshift.adapt(
         sites / "source", photos, tmp_path / "run", encoder=encoder, source_mpp=1.5, target_mpp=0.5
@@ -59,6 +61,7 @@ def test_photos_are_tiled_at_the_sources_scale(sites, photos, encoder, tmp_path)
     assert again.table["p_malignant"][0] == result.table["p_malignant"][1]
 
 
+@pytest.mark.slow
 def test_an_estimated_scale_is_reported_and_saved(sites, photos, encoder, tmp_path):
     result = histoshift.adapt(sites / "source", photos, tmp_path / "run", encoder=encoder)
     assert "scale was estimated" in str(result) and "same scale" in (result.path / "report.html").read_text(
@@ -68,6 +71,7 @@ def test_an_estimated_scale_is_reported_and_saved(sites, photos, encoder, tmp_pa
     assert read_table(again.path / "tiles.csv").equals(read_table(result.path / "tiles.csv"))
 
 
+@pytest.mark.slow
 def test_slides_need_a_scale_and_a_labelled_one_gives_a_capped_number_of_tiles(photos, encoder, tmp_path, monkeypatch):
     monkeypatch.setattr("histoshift.io.images.tiffs.PHOTO_PIXELS", 0)
     for name in ("benign", "focus"):
@@ -81,7 +85,7 @@ def test_slides_need_a_scale_and_a_labelled_one_gives_a_capped_number_of_tiles(p
     stored = np.load(histoshift.embed(tmp_path / "slides", tmp_path / "f.npz", encoder=encoder, mpp=4).path)
     assert len(stored["features"]) > 2 * 200 and set(stored["tile_box"][:, 2]) == {64}
     histoshift.adapt(tmp_path / "slides", photos, tmp_path / "run", encoder=encoder, mpp=4, method="udalsp")
-    model = histoshift.classification.predictor.Predictor.load(tmp_path / "run")
+    model = load_predictor(tmp_path / "run")
     assert len(model.classifier.support_) == 2 * 64 + len(stored["features"])
 
 

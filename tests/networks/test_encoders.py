@@ -34,6 +34,7 @@ def features(images, out, **options):
 
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.precision
+@pytest.mark.slow
 def test_the_fast_network_equals_plain_timm(name, sites, tmp_path):
     architecture, arguments = NETWORKS[name]
     network = write_encoder(tmp_path / "weights", architecture, **arguments)
@@ -96,6 +97,7 @@ def test_weights_that_do_not_fit_are_refused(sites, tmp_path):
 
 
 @pytest.mark.parametrize("size", [518, 224])
+@pytest.mark.slow
 def test_the_lean_default_encoder_equals_timms(size, tmp_path):
     network = write_encoder(tmp_path, "vit_small_patch14_dinov2", 224)
     state = {
@@ -114,6 +116,7 @@ def test_the_lean_default_encoder_equals_timms(size, tmp_path):
 @pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="int8 needs an x86 processor")
 @pytest.mark.parametrize("name", ["resnet18", "resnet26"])
 @pytest.mark.precision
+@pytest.mark.slow
 def test_int8_is_near_float32_and_only_for_embedding_with_resnets(name, sites, encoder, tmp_path):
     write_encoder(tmp_path / name, name)
     exact, rough = (

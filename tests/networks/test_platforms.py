@@ -50,10 +50,10 @@ def test_channels_go_last_only_on_a_cpu_or_cuda():
 
 
 def fail_embedding(monkeypatch, error):
-    def embed(**arguments):
+    def embed(images):
         raise error
 
-    monkeypatch.setattr(histoshift, "embed", embed)
+    monkeypatch.setattr("histoshift.io.inputs.read_images", embed)
 
 
 @pytest.mark.parametrize(

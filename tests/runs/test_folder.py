@@ -38,7 +38,7 @@ def test_a_failure_leaves_the_earlier_run_whole_and_no_new_folder(tmp_path):
         with pytest.raises(KeyboardInterrupt), new_run(tmp_path / name, "test", {}, [], overwrite=True) as run:
             (run.draft / "table.csv").write_text("second")
             raise KeyboardInterrupt
-    assert load_record(tmp_path / "a")["complete"] and (tmp_path / "a" / "table.csv").read_text() == "first"
+    assert load_record(tmp_path / "a").complete and (tmp_path / "a" / "table.csv").read_text() == "first"
     assert not (tmp_path / "b").exists()
 
 

@@ -65,6 +65,7 @@ def test_a_segmenter_outlines_as_it_did(model, then):
     np.testing.assert_allclose(now["objects_px"], before["objects_px"], rtol=0.02)
 
 
+@pytest.mark.slow
 def test_saved_runs_are_scored_and_built_on():
     assert histoshift.evaluate("adapt", "truth.csv").n == histoshift.evaluate("adapt", "audit/audit.csv").n == 6
     assert histoshift.evaluate("segment-run", "study.csv").n == 3

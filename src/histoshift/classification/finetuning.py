@@ -66,6 +66,9 @@ class Trainer:
     batch: int | None = None
     rate: float | None = None
 
+    def __post_init__(self) -> None:
+        self.encoder.spec.refuse_module("Training")
+
     def finetune(self, images: EmbeddedSet, *, paper: bool, freeze: bool = False, best: bool = False) -> Trained:
         """Fit the ``train`` rows of a surveyed and split set, watching its ``val`` rows.
 

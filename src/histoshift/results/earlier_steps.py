@@ -66,7 +66,7 @@ def _described(step: TrainedStep) -> EarlierStep:
     )
 
 
-def separation_figures(step: TrainedStep) -> StepPictures:
+def step_pictures(step: TrainedStep) -> StepPictures:
     """What the report shows of one step."""
     clusters = None if step.data.cells is None else _cluster_pictures(step.data.cells)
     return StepPictures(_examples(step.data.images), learning_curves(step.trained.history), clusters)

@@ -18,7 +18,7 @@ from histoshift.networks.backbone import load_backbone
 from histoshift.report.figures import confusion_grid, roc_curves
 from histoshift.report.overlays import filter_strip, glow
 from histoshift.report.page import jpeg
-from histoshift.results.earlier_steps import separation_figures, write_steps
+from histoshift.results.earlier_steps import step_pictures, write_steps
 from histoshift.results.predictions import write_classifier, write_duplicates
 from histoshift.results.training import write_training
 from histoshift.runs.folder import Run
@@ -66,7 +66,7 @@ def write_finetuned(run: Run, model: Finetuned, data: SplitData, scores: HeldOut
     )
     pictures = {
         "curves": training.curves,
-        "separation_figures": [separation_figures(step) for step in model.steps],
+        "step_pictures": [step_pictures(step) for step in model.steps],
         **_score_pictures(scores, record.classes),
         **_network_pictures(model, table),
     }

@@ -172,7 +172,7 @@ class OpenedRun:
         for name in set(_FILTERS) & set(table) & set(wanted):
             keep &= table[name] == wanted[name]
 
-        if text := wanted.get("text"):
+        if len(table) and (text := wanted.get("text")):
             searched = [table[name] for name in ("image", "case") if name in table]
             keep &= np.any([cells.str.contains(text, case=False, regex=False) for cells in searched], axis=0)
         if wanted.get("changed") and self.kind == "classes":
