@@ -73,7 +73,7 @@ Run = Annotated[PathLike, Option("A run folder.", Path, "path or result")]
 Out = Annotated[PathLike, Option("The folder to write.", Path)]
 Overwrite = Annotated[bool, Option("Replace what an earlier run wrote there.", bool)]
 
-# Classes and stages.
+# Classes, cases and stages.
 Classes = Annotated[
     str | Mapping[str, str] | None, Option("Rename or merge labels: old=new,old=new.", python="str or dict")
 ]
@@ -85,6 +85,7 @@ Order = Annotated[
         python="str or list of str",
     ),
 ]
+CasePattern = Annotated[str | None, Option("A regular expression that finds the case in a file's name.")]
 Stages = Annotated[
     str | Sequence[str] | None,
     Option("The stages in order: a,b,c.", python="str or list of str", shown="by their numbers"),

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from histoshift.errors import InputError
-from histoshift.io.inputs import read_images, read_labelled, read_unlabelled
+from histoshift.io.inputs import read_images, read_labelled, read_unlabelled, with_cases, with_cases_where_found
 from histoshift.io.tables.sheets import read_sheet, write_table
 
 CLEAN = "image,label,case\na/1.png,benign,007\na/2.png,benign,007\nb/é.png,malignant,12\n"
@@ -102,3 +102,31 @@ def test_spaces_around_a_class_folders_name_are_no_part_of_the_class(tmp_path):
     (tmp_path / " benign").mkdir()
     (tmp_path / " benign" / "a.png").touch()
     assert read_labelled(tmp_path).column("label").tolist() == ["benign"]
+
+
+def listed(folder, *names):
+    folder.mkdir()
+    for name in names:
+        (folder / name).touch()
+    return read_images(folder)
+
+
+def test_a_case_pattern_reaches_the_rows_that_were_skipped(tmp_path):
+    images = with_cases(listed(tmp_path / "a", "P1_a.png", "P2_a.png", "P2_b.odd", "notes.odd"), r"^(P\d)_")
+
+    assert images.column("case").tolist() == ["P1", "P2"]
+    assert dict(zip(images.lost["image"], images.lost["case"], strict=True)) == {"P2_b.odd": "P2", "notes.odd": ""}
+
+
+def test_a_case_pattern_may_suit_only_some_inputs(tmp_path):
+    named = listed(tmp_path / "named", "P1_a.png", "P2_a.png")
+    plain = listed(tmp_path / "plain", "a.png", "b.png")
+    mixed = listed(tmp_path / "mixed", "P1_a.png", "b.png")
+    sheet = read_images(pd.DataFrame({"image": named.paths, "case": ["x", "y"]}))
+
+    found = with_cases_where_found(r"^P\d", named, plain, sheet)
+    assert [images.column("case").tolist() for images in found] == [["P1", "P2"], ["", ""], ["x", "y"]]
+    with pytest.raises(InputError, match="no case in any name"):
+        with_cases_where_found("^Q", named, plain)
+    with pytest.raises(InputError, match=r"no case in b\.png"):
+        with_cases_where_found(r"^P\d", named, mixed)

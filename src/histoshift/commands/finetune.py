@@ -48,7 +48,7 @@ def finetune(
     test: Annotated[
         o.ImagesLike | None, o.Option("Labelled images to score on.", Path, o.SHEET, shown="cases set aside")
     ] = None,
-    case_pattern: Annotated[str | None, o.Option("A regular expression that finds the case in a file's name.")] = None,
+    case_pattern: o.CasePattern = None,
     baseline: Annotated[bool, o.Option("Also train in one step, on the same split.", bool)] = False,
     freeze: Annotated[bool, o.Option("In the last step, train only a linear head.", bool)] = False,
     preset: o.Preset = None,

@@ -7,7 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pandas as pd
@@ -83,27 +83,50 @@ def labelled_rows(images: ImageSet, renames: Renames = None, *, strict: bool = T
     return replace(images, table=table).skip({int(row): NO_LABEL for row in np.flatnonzero(labels == "")})
 
 
-def with_cases(images: ImageSet, pattern: str | None, *, strict: bool = True) -> ImageSet:
+def with_cases(images: AnySet, pattern: str | None, *, strict: bool = True) -> AnySet:
     """Read each image's case from its file's name: the pattern's first group, or else all that it matches.
 
-    Unless ``strict``, an image keeps any case that it has, and its name need not match.
+    Unless ``strict``, an image keeps any case that it has, and its name need not match. That of a skipped row never
+    need match.
     """
     if pattern is None:
         return images
 
-    try:
-        found = [re.search(pattern, path.name) for path in images.paths]
-    except re.error as error:
-        raise SettingError(
-            f"--case-pattern '{pattern}' is not a regular expression ({error}). Try '^[^_]+'."
-        ) from error
-
-    cases = [(match and match.group(min(1, match.re.groups))) or "" for match in found]
-    if not strict:
-        cases = [old or new for old, new in zip(images.column("case").tolist(), cases, strict=True)]
-    elif lacking := [name for name, case in zip(images.table["image"], cases, strict=True) if not case]:
+    found = _cases_in_names(images.table, pattern)
+    if strict and (lacking := images.table["image"][found == ""].tolist()):
         raise InputError(f"--case-pattern finds no case in {some(lacking, 3)} of {images.origin}. Widen the pattern.")
-    return replace(images, table=images.table.assign(case=_case_ids(cases, images.origin)))
+
+    rows = joined_rows(images.table, images.lost)
+    new = np.concatenate([found, _cases_in_names(images.lost, pattern)])
+    old = rows["case"].to_numpy(dtype=str) if "case" in rows else np.full(len(rows), "")
+    takes_new = new != "" if strict else old == ""
+    cases = _case_ids(np.where(takes_new, new, old).tolist(), images.origin)
+
+    table = images.table.assign(case=cases[: len(images)])
+    lost = images.lost.assign(case=pd.Series(cases[len(images) :], images.lost.index, object))
+    return replace(images, table=table, lost=lost)
+
+
+def with_cases_where_found(pattern: str | None, *sets: ImageSet) -> list[ImageSet]:
+    """``with_cases`` for several inputs, of which only some may have such names.
+
+    One that has cases already, or in which no name matches, stays as it is.
+    """
+    if pattern is None:
+        return list(sets)
+
+    matching = [any(_cases_in_names(images.table, pattern)) for images in sets]
+    if not any(matching):
+        origins = " or ".join(str(images.origin) for images in sets)
+        raise InputError(f"--case-pattern finds no case in any name in {origins}. Correct the pattern.")
+
+    changed = []
+    for images, matches in zip(sets, matching, strict=True):
+        has_cases = any(images.column("case"))
+        if matches and has_cases:
+            log.warning("%s has a 'case' column, which is used in place of --case-pattern.", images.origin)
+        changed.append(with_cases(images, pattern) if matches and not has_cases else images)
+    return changed
 
 
 def with_test_rows(images: ImageSet, test: ImageSet) -> ImageSet:
@@ -153,6 +176,20 @@ def class_codes(labelled: ImageSet, classes: list[str], renames: dict[str, str])
             f"The model's classes are: {some(classes, 30)}. Map them with --classes old=new."
         )
     return np.array([numbers[fold(label)] for label in labels])[rows]
+
+
+def _cases_in_names(rows: pd.DataFrame, pattern: str) -> np.ndarray:
+    """What ``pattern`` finds in the file name of each row's image, or ``""``."""
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise SettingError(
+            f"--case-pattern '{pattern}' is not a regular expression ({error}). Try '^[^_]+'."
+        ) from error
+
+    matches = [expression.search(PureWindowsPath(name).name) for name in rows["image"]]  # Either slash parts folders.
+    group = min(1, expression.groups)
+    return np.array([(match and match.group(group)) or "" for match in matches], dtype=str)
 
 
 def _case_ids(cells: Iterable[str], origin: Path) -> list[str]:

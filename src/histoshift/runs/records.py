@@ -5,7 +5,7 @@ migration from the last. A command builds its record once, and ``runs.loading`` 
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 FORMAT = 2
 
@@ -33,6 +33,14 @@ class EncoderFacts:
     licence: str
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """How far a run's calls can be trusted. The ``reasons`` are plain sentences that name no file, case or site."""
+
+    level: Literal["audited", "unchecked", "needs-labels", "do-not-use"]
+    reasons: list[str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Record:
     """What every run says. The run folder fills in the fields from ``tool`` to ``outputs``.
@@ -51,6 +59,8 @@ class Record:
         Short hashes of the images whose labels the model was fitted on.
     seen : str or None
         A sentence for every score to repeat, if the model had already met some of the run's images.
+    verdict : Verdict or None
+        Runs that make no calls, and runs of format 1, have none.
     """
 
     tool: str = "histoshift"
@@ -69,6 +79,7 @@ class Record:
     encoder: EncoderFacts | None = None
     learnt_from: list[str] = field(default_factory=list)
     seen: str | None = None
+    verdict: Verdict | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,6 +155,7 @@ class AdaptRecord(PredictRecord):
     """``schedule``, ``split`` and ``source_test_accuracy`` are there if a network was trained.
 
     ``scale_ratio`` is the side of the target's tiles over the source's, in pixels, if that was estimated.
+    ``left_out_sites`` has the accuracy on each source site, by a model that was fitted on the others.
     """
 
     source_counts: dict[str, int]
@@ -151,6 +163,7 @@ class AdaptRecord(PredictRecord):
     split: dict[str, int] | None = None
     source_test_accuracy: float | None = None
     scale_ratio: float | None = None
+    left_out_sites: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
