@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import histoshift
+from histoshift.io.tables.sheets import read_sheet
 from histoshift.runs.corrections import add_correction
+from histoshift.runs.folder import amend_verdict
+from histoshift.runs.records import Verdict
 from tests.helpers import DATA, annotate, discs, error_of, needs_data, read_table
 
 
@@ -149,6 +152,55 @@ def test_a_whole_audit_by_keyboard_with_a_reload(page, own_run, sites):
         page.get_by_role("link", name="Browse").click()
         page.locator(".gallery a").first.click()
         page.get_by_text("most similar source images").wait_for()
+
+
+@pytest.mark.slow
+def test_the_first_screen_has_the_verdict_and_keeps_the_audit_blind(page, own_run):
+    amend_verdict(own_run, Verdict("needs-labels", ["Nearly <i>all</i> were called malignant."]))
+    with histoshift.view(own_run, browser=False, audit_size=10) as viewer:
+        page.goto(viewer.url)
+        page.get_by_text("Verdict: Needs labels").wait_for()
+        assert "--known" in page.inner_text(".verdict") and "malignant" not in page.inner_text("main")
+        page.locator("summary").click()
+        assert "Nearly <i>all</i> were called malignant." in page.inner_text(".verdict")
+
+        for position in range(10):
+            request(viewer, f"queue/audit/{position}/0", "POST")
+        assert json.loads(request(viewer, "verdict")[1])["level"] == "needs-labels"
+        request(viewer, "seal", "POST")
+        page.reload()
+        page.get_by_text("Verdict: Audited").wait_for()
+        assert "were called malignant" in page.inner_text(".verdict")
+
+
+@pytest.mark.slow
+def test_a_label_may_be_not_usable_or_a_typed_class(page, own_run):
+    typed = "=u 1/2 <b>é, 0?"
+    with histoshift.view(own_run, browser=False, audit_size=2) as viewer:
+        page.goto(f"{viewer.url}#improve")
+        page.get_by_text("Image 1 of").wait_for()
+        page.keyboard.press("-")
+        page.get_by_text("Image 2 of").wait_for()
+        page.get_by_label("Another class").press_sequentially(typed)
+        page.keyboard.press("Enter")
+        page.get_by_text("Image 3 of").wait_for()
+        assert page.get_by_label("Another class").input_value() == ""
+        page.keyboard.press("0")
+        page.get_by_text("Image 4 of").wait_for()
+
+        known = own_run / "labels" / "known.csv"
+        assert read_sheet(known)["label"].tolist() == ["not usable", typed, ""]
+        assert page.inner_text("aside code").startswith(f'histoshift adapt "{own_run}" "')
+        assert f'--known "{known}"' in page.inner_text("aside code")
+
+
+def test_only_improve_takes_other_labels_and_they_must_be_one_line(own_run):
+    with histoshift.view(own_run, browser=False, audit_size=2) as viewer:
+        for answer in ("unusable", "other?label=fat"):
+            assert request(viewer, f"queue/audit/0/{answer}", "POST")[0] == 404
+        for text in ("", "+", "a%0Ab", "a" * 101):
+            assert request(viewer, f"queue/improve/0/other?label={text}", "POST")[0] == 400
+    assert not (own_run / "labels").exists()
 
 
 @needs_data

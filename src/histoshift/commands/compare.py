@@ -38,6 +38,7 @@ def compare(
     classes: o.Classes = None,
     positive: o.Positive = None,
     order: o.Order = None,
+    case_pattern: o.CasePattern = None,
     seed: o.Seed = 0,
     device: o.Device = "auto",
     precision: o.Precision = "auto",
@@ -70,7 +71,7 @@ def compare(
     from histoshift.evaluation.comparison import Programme, run_comparison
     from histoshift.evaluation.truth import Truth
     from histoshift.io.contents import hash_images
-    from histoshift.io.inputs import class_counts, read_labelled, without_test_rows
+    from histoshift.io.inputs import class_counts, read_labelled, with_cases_where_found, without_test_rows
     from histoshift.io.tables.labels import parse_renames
     from histoshift.io.tables.severity import Severity
     from histoshift.results.comparison import write_comparison
@@ -85,7 +86,7 @@ def compare(
     scales = Scales.of(mpp, source_mpp, target_mpp)
     hardware = Hardware(device, precision, cache)
 
-    labelled, unlabelled = read_sites(source, target, classes)
+    labelled, unlabelled = with_cases_where_found(case_pattern, *read_sites(source, target, classes))
     names = list(class_counts(without_test_rows(labelled)))
     severity = Severity.of(names, positive, order)
 

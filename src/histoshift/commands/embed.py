@@ -28,6 +28,7 @@ def embed(
     tile_pixels: Annotated[
         int | None, o.Option("A tile's side in large images with no scale.", int, shown="448", least=16)
     ] = None,
+    case_pattern: o.CasePattern = None,
     device: o.Device = "auto",
     precision: o.Precision = "auto",
     cache: o.Cache = True,
@@ -55,12 +56,12 @@ def embed(
     from histoshift.features.encoders import open_encoder
     from histoshift.features.scale import saved_tiling
     from histoshift.features.tiles import Tiling
-    from histoshift.io.inputs import read_images
+    from histoshift.io.inputs import read_images, with_cases
     from histoshift.results.feature_file import check_name, claimed, write_feature_file
     from histoshift.results.result import Result
 
     path = Path(out).expanduser()
-    given = read_images(images)
+    given = with_cases(read_images(images), case_pattern)
     if not given.has_pixels:
         raise InputError(f"{given.origin} holds features already. Give images, a folder or a sheet.")
     check_name(path)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from histoshift import options as o
 from histoshift.declaration import command
-from histoshift.errors import RunError
+from histoshift.errors import RunError, SettingError
 
 if TYPE_CHECKING:
     from histoshift.evaluation.audit_scores import AuditResult
@@ -24,12 +24,15 @@ def evaluate(
     positive: o.Positive = None,
     order: o.Order = None,
     classes: o.Classes = None,
+    case_pattern: o.CasePattern = None,
     seed: o.Seed = 0,
 ) -> "Evaluation | AuditResult | OutlineEvaluation":
     """Score a run's predictions against true labels.
 
-    ``truth`` may also be an audit's sheet. An audit's scores, and Dice by stage, are added to the run's report.
-    Nothing else in the run changes.
+    ``truth`` may also be an audit's sheet. An audit's scores, and Dice by stage, are added to the run's report, and
+    a complete audit makes its verdict ``audited``. Nothing else in the run changes.
+
+    If the run or the truth has cases, they are scored too. A case's true class is the worst of its images'.
 
     Returns
     -------
@@ -43,12 +46,14 @@ def evaluate(
     >>> scores.n, list(scores.metrics["accuracy"])
     (100, ['value', 'low', 'high'])
     """
+    from dataclasses import replace
+
     from histoshift.evaluation.audit import Audit
     from histoshift.evaluation.calls import score_calls
-    from histoshift.io.inputs import labelled_rows, read_images
+    from histoshift.io.inputs import labelled_rows, read_images, with_cases
     from histoshift.io.tables.labels import parse_renames
     from histoshift.io.tables.severity import Severity
-    from histoshift.results.audit import score_sheet
+    from histoshift.results.audit import current_verdict, score_sheet
     from histoshift.runs.loading import load_record
     from histoshift.runs.records import ClassifierRecord, OutlinesRecord
 
@@ -57,6 +62,8 @@ def evaluate(
     if isinstance(record, OutlinesRecord) and "target" in record.inputs:
         from histoshift.results.outline_scores import score_outlines
 
+        if case_pattern is not None:
+            raise SettingError("Outlines are scored by the run's own cases. Give --case-pattern to the run instead.")
         return score_outlines(folder, record, truth, classes, seed)
     if not isinstance(record, ClassifierRecord):
         raise RunError(f"{folder} was written by '{record.command}' and has no predictions. Apply its model first.")
@@ -64,5 +71,10 @@ def evaluate(
     severity = Severity(record.ranks, record.positive).changed(record.classes, positive, order)
     sheet = read_images(truth)
     if audit := Audit.behind(sheet, folder):
+        if case_pattern is not None:
+            raise SettingError(f"{sheet.origin} is an audit, whose names hold no cases. Leave out --case-pattern.")
         return score_sheet(folder, record, audit, sheet, severity, parse_renames(classes), seed)
-    return score_calls(folder, record, labelled_rows(sheet, classes), severity, seed)
+
+    labelled = with_cases(labelled_rows(sheet, classes), case_pattern)
+    scores = score_calls(folder, record, labelled, severity, seed)
+    return replace(scores, verdict=current_verdict(folder, record))

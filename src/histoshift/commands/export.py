@@ -21,6 +21,8 @@ def export(
 ) -> "Result":
     """Write a model and a report that name no file, case or patient.
 
+    A run is exported whatever its verdict, and the export leads with that.
+
     Returns
     -------
     Result
@@ -32,6 +34,7 @@ def export(
     >>> histoshift.export("histoshift-demo/run", "shared").table["class"].tolist()
     ['benign', 'malignant']
     """
+    from histoshift.results.audit import published
     from histoshift.results.exported_model import write_exported_model
     from histoshift.results.exported_report import exported_record, shareable_settings, write_exported_report
     from histoshift.results.result import finished
@@ -43,8 +46,9 @@ def export(
     if original.command in ("export", "demo", "audit sheet"):
         raise RunError(f"{folder} was written by '{original.command}', and has nothing to export. Give a run.")
 
+    audit = published(folder)
     with new_run(out, "export", shareable_settings(original), [folder], overwrite=overwrite) as output:
         about_model, holds_embeddings = write_exported_model(folder, original, output)
-        record = output.describe(exported_record(original, holds_embeddings))
-        counts, summary = write_exported_report(output, record, folder, original, about_model, pictures)
-    return finished(output, counts, *summary)
+        record = output.describe(exported_record(original, holds_embeddings, audit))
+        counts, summary = write_exported_report(output, record, folder, original, about_model, pictures, audit)
+    return finished(output, counts, *summary, measured=audit.finding if audit else "")

@@ -16,6 +16,7 @@ def nuclei(
     out: o.Out,
     *,
     mpp: o.Mpp = None,
+    case_pattern: o.CasePattern = None,
     cache: o.Cache = True,
     cluster: o.Cluster = None,
     overwrite: o.Overwrite = False,
@@ -40,13 +41,14 @@ def nuclei(
 
     from histoshift.io.annotations.studies import read_unannotated
     from histoshift.io.contents import hash_images
+    from histoshift.io.inputs import with_cases
     from histoshift.results.nuclei import NUCLEUS, report_nuclei, warn_of_guessed_scale, write_nuclei
     from histoshift.results.result import finished
     from histoshift.runs.folder import new_run
     from histoshift.runs.provenance import input_paths, write_inputs
     from histoshift.runs.records import OutlinesRecord
 
-    study = read_unannotated(images)
+    study = with_cases(read_unannotated(images), case_pattern)
     study.mpps(mpp)  # A wrong resolution is refused before any work.
 
     with new_run(out, "nuclei", settings, input_paths(study), overwrite=overwrite) as output:

@@ -24,6 +24,7 @@ def segment_adapt(
     out: o.Out,
     *,
     stages: o.Stages = None,
+    case_pattern: o.CasePattern = None,
     preset: Annotated[str | None, o.Option("'paper' has the gradual adaptation paper's settings.")] = None,
     mpp: o.Mpp = None,
     prior: Annotated[
@@ -82,6 +83,7 @@ def segment_adapt(
     from histoshift.device import choose_device
     from histoshift.io.annotations.studies import read_study
     from histoshift.io.contents import hash_images
+    from histoshift.io.inputs import with_cases
     from histoshift.results.outlines import write_outlines
     from histoshift.results.result import finished
     from histoshift.results.segment_adaptation import report_adaptation, write_rounds
@@ -117,7 +119,7 @@ def segment_adapt(
         raise InputError(f"{os.fspath(run)} is already adapted. Give the run of 'segment train' that it started from.")
     plan = plan.for_network(unpadded=healthy.encoder is None)
 
-    listed = read_study(study)
+    listed = with_cases(read_study(study), case_pattern)
     order = order_from_source(listed, stages, trained.stage_order)
     # A study with no chain, or a wrong resolution, is refused before any work.
     Chains(listed, order)

@@ -18,6 +18,7 @@ def segment_run(
     *,
     stages: o.Stages = None,
     mpp: o.Mpp = None,
+    case_pattern: o.CasePattern = None,
     device: o.Device = "auto",
     precision: o.Precision = "auto",
     cache: o.Cache = True,
@@ -52,6 +53,7 @@ def segment_run(
 
     from histoshift.io.annotations.studies import read_unannotated
     from histoshift.io.contents import hash_images
+    from histoshift.io.inputs import with_cases
     from histoshift.io.tables.stages import ordered_stages
     from histoshift.results.outlines import write_outlines
     from histoshift.results.result import finished
@@ -66,7 +68,7 @@ def segment_run(
 
     model = Segmenter.load(run)
     trained = TrainingFacts.load(run)
-    study = read_unannotated(images)
+    study = with_cases(read_unannotated(images), case_pattern)
 
     # A wrong resolution, disease or stage is refused before any work.
     study.mpps(mpp)

@@ -39,6 +39,7 @@ def segment_train(
         ),
     ] = None,
     stages: o.Stages = None,
+    case_pattern: o.CasePattern = None,
     all_stages: Annotated[bool, o.Option("Train on every stage, not only the lowest.", bool)] = False,
     classes: o.Classes = None,
     epochs: o.Epochs = None,
@@ -79,6 +80,7 @@ def segment_train(
     from histoshift.io.annotations.studies import read_study
     from histoshift.io.contents import hash_images
     from histoshift.io.files import data_hash
+    from histoshift.io.inputs import with_cases
     from histoshift.io.tables.labels import parse_renames
     from histoshift.results.result import finished
     from histoshift.results.segment_training import report_training, training_notes, write_history, write_uses
@@ -93,7 +95,7 @@ def segment_train(
     from histoshift.segmentation.validation import validate
 
     recipe = chosen_recipe(preset, epochs, patches)
-    listed = read_study(study)
+    listed = with_cases(read_study(study), case_pattern)
     choice = StageChoice.of(listed, stages, all_stages)
     corrected_runs = distinct_folders(corrections)
 

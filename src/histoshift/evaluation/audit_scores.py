@@ -11,9 +11,11 @@ from histoshift.io.tables.severity import Severity
 from histoshift.metrics.audit import labels_to_bound_sensitivity, stratified_counts, weighted_scores
 from histoshift.metrics.classification import Score, confusion_matrix
 from histoshift.notebook import summary_html
-from histoshift.runs.records import ClassifierRecord
+from histoshift.runs.records import ClassifierRecord, Verdict
+from histoshift.runs.verdict_wording import Wording
 
 _USEFUL_WIDTH = 0.25
+_LEAST_ANSWERS = 10
 _TITLES = {
     "accuracy": "accuracy: images called rightly",
     "sensitivity": "sensitivity: positives that it finds",
@@ -28,7 +30,11 @@ _LEFT_OUT = {
 
 @dataclass(frozen=True)
 class AuditResult:
-    """Scores of all the ``images``, weighted back from ``n`` labels. ``confusion`` counts those labels, unweighted."""
+    """Scores of all the ``images``, weighted back from ``n`` labels. ``confusion`` counts those labels, unweighted.
+
+    It is ``conclusive`` if the audit is complete, and has enough answers to say something.
+    ``verdict`` is the run's, once this audit is counted.
+    """
 
     n: int
     positive: str | None
@@ -38,10 +44,12 @@ class AuditResult:
     images: int
     labels_for_sensitivity: int | None
     notes: list[str]
+    conclusive: bool = False
+    verdict: Wording | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
-        return asdict(self)
+        return asdict(self) | {"verdict": self.verdict and self.verdict.to_stored()}
 
     @property
     def rows(self) -> list[tuple[str, str]]:
@@ -49,13 +57,16 @@ class AuditResult:
         return [(_TITLES.get(name, name.replace("_", " ")), _in_words(score)) for name, score in self.metrics.items()]
 
     @property
-    def heading(self) -> str:
+    def finding(self) -> str:
+        """The accuracy in a sentence, if it is defined."""
         value, low, _ = self.metrics["accuracy"].values()
-        sentences = []
-        if value is not None:
-            sentences.append(
-                f"The model is right on about {value:.0%} of these images, and very likely on {low:.0%} or more."
-            )
+        if value is None:
+            return ""
+        return f"The model is right on about {value:.0%} of these images, and very likely on {low:.0%} or more."
+
+    @property
+    def heading(self) -> str:
+        sentences = [self.finding] if self.finding else []
         sample = f"{self.n} of the {counted(self.images, 'image')}"
         sentences.append(f"A blinded audit of {sample} gives these scores and 95% intervals.")
         if self.positive:
@@ -63,7 +74,9 @@ class AuditResult:
         return " ".join(sentences)
 
     def __str__(self) -> str:
-        return "\n".join([self.heading, "", *(f"{title:40}{text}" for title, text in self.rows), "", *self.notes])
+        verdict = [*self.verdict.findings, ""] if self.verdict else []
+        scores = [f"{title:40}{text}" for title, text in self.rows]
+        return "\n".join([*verdict, self.heading, "", *scores, "", *self.notes])
 
     def _repr_html_(self) -> str:
         return summary_html([str(self)])
@@ -98,8 +111,35 @@ def score_audit(
             f"So few labels cannot bound sensitivity: rare missed {positive} images escape them. {_remedy(needed)}"
         )
 
-    confusion = confusion_matrix(codes[told], strata, len(classes)).tolist()
-    return AuditResult(int(told.sum()), positive, classes, confusion, scores, sum(audit.sizes), needed, notes)
+    lack = _lack(codes, sum(audit.sizes))
+    if lack and record.verdict:
+        notes.append(f"This audit does not change the verdict: {lack}")
+
+    return AuditResult(
+        n=int(told.sum()),
+        positive=positive,
+        classes=classes,
+        confusion=confusion_matrix(codes[told], strata, len(classes)).tolist(),
+        metrics=scores,
+        images=sum(audit.sizes),
+        labels_for_sensitivity=needed,
+        notes=notes,
+        conclusive=not lack and scores["accuracy"]["value"] is not None,
+    )
+
+
+def verdict_after(audit: AuditResult | None, verdict: Verdict | None) -> Verdict | None:
+    """A conclusive audit replaces a verdict's level, whatever it found, and keeps its reasons."""
+    return Verdict("audited", verdict.reasons) if verdict and audit and audit.conclusive else verdict
+
+
+def _lack(codes: np.ndarray, images: int) -> str:
+    """What keeps the answers to an audit of so many ``images`` from counting, or ``""``."""
+    if UNANSWERED in codes:
+        return "it is not complete. Give every image a class, or 'cannot tell'."
+    if (codes >= 0).sum() < (least := min(_LEAST_ANSWERS, images)):
+        return f"that takes a class for at least {counted(least, 'image')}."
+    return ""
 
 
 def _sizes_that_can_be_told(audit: Audit, codes: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from histoshift.errors import InputError, RunError, counted
+from histoshift.evaluation.case_scores import CaseScores, TrueLabels, score_cases
 from histoshift.evaluation.truth import match_truth, run_images
 from histoshift.io.files import file_hash
 from histoshift.io.image_sets import ImageSet
@@ -21,11 +22,15 @@ from histoshift.notebook import summary_html
 from histoshift.runs.loading import inside
 from histoshift.runs.provenance import calls_hash
 from histoshift.runs.records import ClassifierRecord
+from histoshift.runs.verdict_wording import Wording
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Scores as fractions. ``confusion`` has a row for each true class and a column for each predicted one."""
+    """Scores as fractions. ``confusion`` has a row for each true class and a column for each predicted one.
+
+    ``cases`` has the scores by case, if cases are known. ``verdict`` is the run's, which these scores do not change.
+    """
 
     n: int
     positive: str | None
@@ -38,23 +43,20 @@ class Evaluation:
     referral: list[dict[str, Any]]
     resampled_by: str
     notes: list[str]
+    cases: CaseScores | None = None
+    verdict: Wording | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
-        return asdict(self)
+        return asdict(self) | {"verdict": self.verdict and self.verdict.to_stored()}
 
     def __str__(self) -> str:
         taken = "Each class in turn is positive; scores are means."
         if self.positive:
             taken = f"Positive class: {self.positive}."
-        lines = [f"Scored {counted(self.n, 'image')}. {taken}", ""]
-
-        lines.append(f"{'':18}{'value':>7}   95% interval, by {self.resampled_by}")
-        lines += [_score_line(name, score) for name, score in self.metrics.items()]
-
-        truly = [f"truly {name}" for name in self.classes]
-        called = [f"called {name}" for name in self.classes]
-        lines += ["", pd.DataFrame(self.confusion, index=truly, columns=called).to_string(), ""]
+        lines = [*self.verdict.findings, ""] if self.verdict else []
+        lines += [f"Scored {counted(self.n, 'image')}. {taken}", ""]
+        lines += self._tables(self.metrics, self.confusion, self.resampled_by)
 
         lines += [
             "Referring {rule} ({referred:.1%}) leaves {accuracy:.1%} accuracy.".format(**row) for row in self.referral
@@ -62,7 +64,19 @@ class Evaluation:
         lines.append(f"Calibration error {self.calibration_error:.3f}; Brier score {self.brier:.3f}.")
         if self.unadapted_accuracy is not None:
             lines.append(f"The unadapted model's accuracy is {self.unadapted_accuracy:.1%}.")
+
+        if self.cases:
+            lines += ["", f"Scored {counted(self.cases.n, 'case')}.", ""]
+            lines += self._tables(self.cases.metrics, self.cases.confusion, "case")
         return "\n".join([*lines, *self.notes])
+
+    def _tables(self, metrics: dict[str, Score], confusion: list[list[int]], resampled_by: str) -> list[str]:
+        heading = f"{'':18}{'value':>7}   95% interval, by {resampled_by}"
+        scores = [_score_line(name, score) for name, score in metrics.items()]
+
+        truly = [f"truly {name}" for name in self.classes]
+        called = [f"called {name}" for name in self.classes]
+        return [heading, *scores, "", pd.DataFrame(confusion, index=truly, columns=called).to_string(), ""]
 
     def _repr_html_(self) -> str:
         return summary_html([str(self)])
@@ -82,6 +96,11 @@ def score_calls(run: Path, record: ClassifierRecord, truth: ImageSet, severity: 
     scored = (found >= 0) & ~given
     if not scored.any():
         raise InputError(f"Every label in {truth.origin} was given to the model by --known. Score on other images.")
+
+    numbers = dict(zip([f"p_{name}" for name in classes], probabilities.T, strict=True))
+    labels = TrueLabels(true_codes, truth.column("case"), found)
+    by_case, case_notes = score_cases(run, record, table.assign(**numbers), labels, severity, seed)
+    notes += case_notes
 
     table = table[scored]
     probabilities = probabilities[scored]
@@ -107,6 +126,7 @@ def score_calls(run: Path, record: ClassifierRecord, truth: ImageSet, severity: 
         referral=_referral(codes == called, table["flag"].to_numpy(dtype=str), probabilities.max(axis=1)),
         resampled_by="case" if any(table.get("case", [])) else "image",
         notes=[*notes, record.seen] if record.seen else notes,
+        cases=by_case,
     )
 
 

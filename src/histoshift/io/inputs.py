@@ -26,6 +26,8 @@ from histoshift.options import ImagesLike
 log = logging.getLogger(__name__)
 
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+# How the reason for passing over a mask starts. It is no image of its case, which is whole without it.
+MASK_REASON = "taken for"
 MAX_CLASSES = 200
 NO_LABEL = "no label; fill in its 'label' cell, or move it into a class's subfolder"
 
@@ -97,7 +99,8 @@ def with_cases(images: AnySet, pattern: str | None, *, strict: bool = True) -> A
         raise InputError(f"--case-pattern finds no case in {some(lacking, 3)} of {images.origin}. Widen the pattern.")
 
     rows = joined_rows(images.table, images.lost)
-    new = np.concatenate([found, _cases_in_names(images.lost, pattern)])
+    is_mask = [reason.startswith(MASK_REASON) for _, reason in images.skipped]
+    new = np.concatenate([found, np.where(is_mask, "", _cases_in_names(images.lost, pattern))])
     old = rows["case"].to_numpy(dtype=str) if "case" in rows else np.full(len(rows), "")
     takes_new = new != "" if strict else old == ""
     cases = _case_ids(np.where(takes_new, new, old).tolist(), images.origin)

@@ -16,15 +16,22 @@ from histoshift.io.files import write_bytes
 from histoshift.io.images.opening import open_slide
 from histoshift.io.images.photos import encode_image
 from histoshift.runs.folder import amend
+from histoshift.runs.records import Record
+from histoshift.runs.verdict_wording import Wording, worded
 
 MAX_BYTES = 9_000_000
 _THUMBNAIL = 168
 _SCORES = b"<!--scores-->"
+_VERDICT = b"<!--verdict-->"
 
 
-def write_report(folder: Path, template: str, **values: Any) -> None:
-    """Write ``folder/report.html``, shrinking its pictures of tissue for as long as it is too large to send."""
-    page = render(template, **values)
+def write_report(folder: Path, template: str, *, run: Record, measured: str = "", **values: Any) -> None:
+    """Write ``folder/report.html``, shrinking its pictures of tissue for as long as it is too large to send.
+
+    It leads with the verdict of the ``run``, and with what an audit ``measured``.
+    """
+    verdict = worded(run.verdict, run, measured=measured) if run.verdict else None
+    page = render(template, run=run, verdict=verdict, **values)
     for _ in range(5):
         page = page if len(page) < MAX_BYTES else re.sub(rb"(?<=data:image/jpeg;base64,)[\w+/=]+", _shrunk, page)
     write_bytes(folder / "report.html", page)
@@ -36,10 +43,21 @@ def _shrunk(found: re.Match[bytes]) -> bytes:
         return base64.b64encode(encode_image(np.asarray(image), "JPEG"))
 
 
-def add_to_report(run: Path, template: str, **values: Any) -> bool:
-    """Put scores against true labels into a finished run's report, in place of any earlier ones, if it is writable."""
-    section = _SCORES + render(template, **values) + _SCORES
-    return amend(run, "report.html", lambda page: section.join(page.split(_SCORES)[::2]))
+def add_to_report(run: Path, template: str, *, verdict: Wording | None = None, **values: Any) -> bool:
+    """Put scores against true labels into a finished run's report, in place of any earlier ones, if it is writable.
+
+    A ``verdict`` takes the place of the report's own.
+    """
+    sections = {_SCORES: render(template, **values)}
+    if verdict:
+        sections[_VERDICT] = render("verdict", verdict=verdict)
+
+    def with_sections(page: bytes) -> bytes:
+        for marker, section in sections.items():
+            page = (marker + section + marker).join(page.split(marker)[::2])
+        return page
+
+    return amend(run, "report.html", with_sections)
 
 
 def render(template: str, **values: Any) -> bytes:

@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from histoshift.evaluation.audit_scores import AuditResult, verdict_after
 from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import read_sheet
 from histoshift.networks.weights import public_name
 from histoshift.report.page import thumbnail, write_report
-from histoshift.results.audit import published
 from histoshift.runs.folder import Run
 from histoshift.runs.loading import inside
 from histoshift.runs.records import (
@@ -37,13 +37,14 @@ def shareable_settings(original: Record) -> dict[str, Any]:
     return {name: value for name, value in original.settings.items() if isinstance(value, int | float)}
 
 
-def exported_record(original: Record, holds_embeddings: bool) -> ExportRecord:
+def exported_record(original: Record, holds_embeddings: bool, audit: AuditResult | None) -> ExportRecord:
     encoder = original.encoder
     steps = original.steps if isinstance(original, FinetuneRecord) else []
     return ExportRecord(
         **{name: value for name, value in vars(original).items() if name in _SHAREABLE},
         made_by=original.command,
         holds_embeddings=holds_embeddings,
+        verdict=verdict_after(audit, original.verdict),
         inputs={role: Input(images=given.images) for role, given in original.inputs.items()},
         encoder=encoder and EncoderFacts(name=public_name(encoder.name), licence=encoder.licence),
         steps=[EarlierStep(kind=step.kind) for step in steps],
@@ -52,7 +53,13 @@ def exported_record(original: Record, holds_embeddings: bool) -> ExportRecord:
 
 
 def write_exported_report(
-    output: Run, record: ExportRecord, folder: Path, original: Record, about_model: str, pictures: bool
+    output: Run,
+    record: ExportRecord,
+    folder: Path,
+    original: Record,
+    about_model: str,
+    pictures: bool,
+    audit: AuditResult | None,
 ) -> tuple[pd.DataFrame, list[str]]:
     """Report on the run in ``folder``. Return the count of each class, and the lines of the summary."""
     counts, captions = _counts_and_captions(folder, original)
@@ -70,7 +77,8 @@ def write_exported_report(
         pictures=shown,
         counts=counts,
         methods=_compared(folder, original),
-        audit=published(folder),
+        audit=audit,
+        measured=audit.finding if audit else "",
     )
     return pd.DataFrame(counts.items(), columns=["class", "images"]), answer
 

@@ -23,9 +23,10 @@ from histoshift.results.predictions import write_classifier, write_duplicates
 from histoshift.results.training import write_training
 from histoshift.runs.folder import Run
 from histoshift.runs.provenance import learnt_from, write_inputs
-from histoshift.runs.records import FinetuneRecord
+from histoshift.runs.records import FinetuneRecord, Verdict
 
 _MAPS = 6
+_UNCHECKED = "The scores hold for images like the test set. They say nothing of any other site."
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def write_finetuned(run: Run, model: Finetuned, data: SplitData, scores: HeldOut
 
     learnt = learnt_from(data.images.subset(data.rows_in("train", "val")), *sources.values(), also=data.seen)
     record = FinetuneRecord(
-        **vars(replace(classifier, learnt_from=learnt)),
+        **vars(replace(classifier, learnt_from=learnt, verdict=Verdict("unchecked", [_UNCHECKED]))),
         schedule=training.schedule,
         split=training.split,
         steps=steps,

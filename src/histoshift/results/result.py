@@ -10,6 +10,7 @@ import pandas as pd
 from histoshift.io.tables.sheets import plain_cell
 from histoshift.notebook import summary_html
 from histoshift.runs.folder import Run
+from histoshift.runs.verdict_wording import worded
 
 _TEXT_COLUMNS = ("image", "label", "case", "site", "stage", "disease", "class", "flag", "reason", "incomplete")
 
@@ -63,7 +64,12 @@ class Result:
         return summary_html(self.summary, self.table)
 
 
-def finished(run: Run, table: pd.DataFrame, *lines: str) -> Result:
-    """The result of a written run. Its summary has these ``lines``, the warnings and the report's path."""
-    summary = [*lines, *run.record.warnings, f"Report: {run.folder / 'report.html'}"]
-    return Result(run.folder, table, summary, asdict(run.record))
+def finished(run: Run, table: pd.DataFrame, *lines: str, measured: str = "") -> Result:
+    """The result of a written run. Its summary has the verdict, these ``lines``, the warnings and the report's path.
+
+    ``measured`` is what an audit found, in a sentence.
+    """
+    record = run.record
+    verdict = [*worded(record.verdict, record, run.folder, measured).lines, ""] if record.verdict else []
+    summary = [*verdict, *lines, *record.warnings, f"Report: {run.folder / 'report.html'}"]
+    return Result(run.folder, table, summary, asdict(record))

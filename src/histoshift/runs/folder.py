@@ -18,7 +18,7 @@ from histoshift.io.files import StrPath, file_hash, remove_leftovers, write_byte
 from histoshift.io.outputs import WORK, stored_record
 from histoshift.runs.destination import check_destination, check_not_finished, replaceable_files
 from histoshift.runs.loading import load_record, typed_record
-from histoshift.runs.records import Record
+from histoshift.runs.records import Record, Verdict
 from histoshift.version import __version__
 
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch", "timm", "pillow")
@@ -130,6 +130,15 @@ def amend(folder: Path, name: str, change: Callable[[bytes], bytes]) -> bool:
     except OSError:
         return False
     return True
+
+
+def amend_verdict(folder: Path, verdict: Verdict) -> None:
+    """Replace a finished run's verdict. Nothing is done if the run is being replaced, or is read-only."""
+    if load_record(folder).verdict == verdict or (folder / WORK).exists():
+        return
+    stored = stored_record(folder) or {}
+    with suppress(OSError):
+        write_json(folder / "run.json", stored | {"verdict": asdict(verdict)})
 
 
 def _locked(folder: Path) -> FileLock:

@@ -15,23 +15,26 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
 from histoshift.errors import HistoshiftError, ImageError
+from histoshift.evaluation.audit import CANNOT_TELL
 from histoshift.io.annotations.reading import MAX_BYTES, read_outlines
 from histoshift.io.files import write_bytes
 from histoshift.io.images.opening import open_slide
 from histoshift.runs.corrections import add_correction
 from histoshift.runs.loading import inside
+from histoshift.runs.verdict_wording import refit_command
 from histoshift.viewer.guard import Guard
-from histoshift.viewer.label_queues import Conflict, Labelling, Queue
+from histoshift.viewer.label_queues import NOT_USABLE, Conflict, Labelling, Queue, shown_verdict, typed_label
 from histoshift.viewer.opened_run import OpenedRun
 from histoshift.viewer.pictures import Pictures
 
 _STATIC = Path(__file__).with_name("static")
+_SCRIPTS = ("page.js", "common.js", "zoom.js", "browse.js", "label.js", "verdict.js")
 # Types are stated because Windows' registry often calls a script plain text.
 _FILES = {
     "": ("index.html", "text/html"),
     "page.css": ("page.css", "text/css"),
     "openseadragon.js": ("openseadragon/openseadragon.min.js", "text/javascript"),
-    **{name: (name, "text/javascript") for name in ("page.js", "common.js", "zoom.js", "browse.js", "label.js")},
+    **{name: (name, "text/javascript") for name in _SCRIPTS},
 }
 _REPORT_POLICY = "sandbox allow-modals; default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
@@ -44,6 +47,8 @@ def build_app(opened: OpenedRun, pictures: Pictures, labelling: Labelling | None
         _route("/report", handlers.report),
         _route("/run", lambda request: opened.summary()),
         _route("/classes", lambda request: {"kind": opened.kind, "classes": opened.classes}),
+        _route("/verdict", lambda request: shown_verdict(opened)),
+        _route("/refit", lambda request: {"command": refit_command(opened.record, opened.folder)}),
         _route("/images/{page:int}", handlers.images),
         _route("/details/{row:int}", lambda request, row: opened.details(row)),
         _route("/size/{space}/{number:int}", handlers.size),
@@ -104,10 +109,18 @@ class _Handlers:
         return self._queue(name).state()
 
     def answer(self, request: Request, name: str, position: int, code: str) -> dict[str, Any]:
-        """``code`` is a class's number, or ``unsure``."""
-        codes = {str(number): number for number in range(len(self.opened.classes))}
+        """``code`` is a class's number, or ``unsure``.
+
+        To improve the model it may also be ``unusable``, or ``other`` with the class as the query's ``label``.
+        """
+        labels = {str(number): label for number, label in enumerate(self.opened.classes)} | {"unsure": CANNOT_TELL}
+        if name == "improve":
+            labels["unusable"] = NOT_USABLE
+            if code == "other":
+                labels["other"] = typed_label(request.query_params.get("label", ""))
+
         queue = self._queue(name)
-        queue.answer(position, None if code == "unsure" else codes[code])
+        queue.answer(position, labels[code])
         return queue.state()
 
     def undo(self, request: Request, name: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Labels that a person gives in the page: the blinded audit, and the queue that feeds ``--known``."""
 
 import threading
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,25 +10,36 @@ import pandas as pd
 
 from histoshift.errors import ImageError, InputError
 from histoshift.evaluation.audit import CANNOT_TELL, LABELS, Audit
-from histoshift.evaluation.audit_scores import score_audit
+from histoshift.evaluation.audit_scores import AuditResult, score_audit
 from histoshift.executor import imap
 from histoshift.io.files import StrPath, write_bytes
 from histoshift.io.inputs import read_images
 from histoshift.io.matching import HASH_COLUMN
+from histoshift.io.tables.labels import fold
 from histoshift.io.tables.paths import locate
-from histoshift.io.tables.sheets import read_sheet, write_table
-from histoshift.results.audit import publish
+from histoshift.io.tables.sheets import plain_cell, read_sheet, write_table
+from histoshift.results.audit import current_verdict, publish
 from histoshift.results.result import Result
 from histoshift.runs.folder import new_run
 from histoshift.runs.records import Record
 from histoshift.viewer.opened_run import OpenedRun
 from histoshift.viewer.pictures import Pictures
 
+NOT_USABLE = "not usable"
+_LONGEST_LABEL = 100
 _SHEET_SIDE = 6000
 
 
 class Conflict(Exception):
     """The page's idea of what comes next is out of date."""
+
+
+def typed_label(text: str) -> str:
+    """The name of a class that the source lacks, as a person typed it."""
+    label = plain_cell(text)
+    if not label or len(label) > _LONGEST_LABEL or len(label.splitlines()) > 1:
+        raise InputError(f"Type the class's name on one line, in at most {_LONGEST_LABEL} characters.")
+    return CANNOT_TELL if fold(label) == CANNOT_TELL else label
 
 
 class Queue:
@@ -46,14 +58,11 @@ class Queue:
         position = next((index for index, name in enumerate(self.names) if name not in answers), None)
         return {"total": len(self.rows), "done": sum(name in answers for name in self.names), "position": position}
 
-    def answer(self, position: int, code: int | None) -> None:
-        """``code`` is a class's number, or ``None`` for "cannot tell"."""
+    def answer(self, position: int, label: str) -> None:
         with self._lock:
             if position != self.state()["position"]:
                 raise Conflict
             self.opened.checked_path(self.rows[position])
-
-            label = CANNOT_TELL if code is None else self.opened.classes[code]
             self._write(self._read() | {self.names[position]: label})
 
     def undo(self) -> None:
@@ -125,8 +134,9 @@ class AuditQueue(Queue):
         opened = self.opened
         codes = self.audit.answers(read_images(self.file), opened.classes, {})
         scores = score_audit(self.audit, codes, opened.classifier, opened.severity)
-        shown = {"heading": scores.heading, "rows": scores.rows, "notes": scores.notes}
-        return state | {"scores": shown | {"reported": publish(scores, opened.folder)}}
+        shown: dict[str, Any] = {"heading": scores.heading, "rows": scores.rows, "notes": scores.notes}
+        shown["reported"] = publish(scores, opened.folder, opened.record)
+        return state | {"scores": shown, "verdict": shown_verdict(opened, scores)}
 
     def seal(self) -> None:
         with self._lock:
@@ -167,6 +177,15 @@ def _audit_answers(audit: Audit, sheet: Path) -> dict[str, str]:
     real_names = dict(zip(audit.blind_names, audit.images, strict=True))
     table = read_sheet(sheet)
     return {real_names[blind]: label for blind, label in zip(table["image"], table["label"], strict=True) if label}
+
+
+def shown_verdict(opened: OpenedRun, audit: AuditResult | None = None) -> dict[str, Any] | None:
+    """The run's verdict for the page. Whoever reads that needs no command to open the viewer."""
+    verdict = current_verdict(opened.folder, opened.record, audit)
+    if verdict is None:
+        return None
+    commands = [command for command in verdict.commands if not command.startswith("histoshift view")]
+    return asdict(verdict) | {"commands": commands}
 
 
 class Labelling:

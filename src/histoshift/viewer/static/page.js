@@ -1,6 +1,7 @@
 import { gallery, image } from "./browse.js";
 import { ask, complain, el } from "./common.js";
 import { label } from "./label.js";
+import { verdictBox } from "./verdict.js";
 
 const TABS = {
   classes: { start: "Start", audit: "Audit", browse: "Browse", improve: "Improve", report: "Report" },
@@ -8,10 +9,11 @@ const TABS = {
   report: { report: "Report" },
 };
 
-// A classification opens on a page with no result on it, so that the reader can still audit blind.
-function start(main) {
+// A classification opens on a page with its verdict but none of its answers, so that the reader can still audit blind.
+async function start(main) {
+  const verdict = await ask("verdict");
   const item = (href, title, text) => el("p", {}, el("a", { href }, el("b", {}, title)), ` ${text}`);
-  main.append(el("div", { className: "text" }, el("h2", {}, "Does the model work on these images?"),
+  main.append(el("div", { className: "text" }, verdictBox(verdict), el("h2", {}, "Does the model work on these images?"),
     item("#audit", "Audit", "a small random sample, one key an image, to measure its accuracy. Do this before you look at its answers."),
     item("#browse", "Browse", "its answers by class, confidence, flag and case."),
     item("#improve", "Improve", "it by labelling the images that it would learn most from."),
