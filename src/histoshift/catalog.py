@@ -16,11 +16,15 @@ class Method:
 
 @dataclass(frozen=True)
 class ShortName:
-    """Weights on the Hugging Face hub, and the side in pixels at which to run them."""
+    """Weights on the Hugging Face hub, and the side in pixels at which to run them.
+
+    With ``recipe_of``, it is that other short name's weights, used by the recipe of ``networks/recipe.py``.
+    """
 
     hub_id: str
     size: int
     licence: str
+    recipe_of: str | None = None
 
 
 METHODS = {
@@ -46,6 +50,7 @@ METHODS = {
 DEFAULT_METHOD = "robust"
 
 ENCODERS = {
+    "dinov2-tissue": ShortName("timm/vit_small_patch14_dinov2.lvd142m", 224, "Apache-2.0", recipe_of="dinov2-small"),
     "dinov2-small": ShortName("timm/vit_small_patch14_dinov2.lvd142m", 224, "Apache-2.0"),
     "dinov2-base": ShortName("timm/vit_base_patch14_dinov2.lvd142m", 224, "Apache-2.0"),
     "resnet50": ShortName("timm/resnet50.tv_in1k", 224, "BSD-3-Clause"),
@@ -54,7 +59,7 @@ ENCODERS = {
     "inception_v3": ShortName("timm/inception_v3.tv_in1k", 299, "BSD-3-Clause"),
 }
 ALEXNET = "alexnet"
-DEFAULT_ENCODER = "dinov2-small"
+DEFAULT_ENCODER = "dinov2-tissue"
 DEFAULT_ARCHITECTURE = "resnet18"
 PAPER_ENCODER = "resnet50"
 STAINS = ("none", "macenko")

@@ -12,7 +12,7 @@ from histoshift.classification.fitting import SitePair
 from histoshift.classification.predictor import classify
 from histoshift.features.embedding import Embedder, check_same_encoder, survey_images
 from histoshift.features.encoders import known_encoder, open_encoder
-from histoshift.features.scale import SOURCE_TILES, target_tiling, tiling_of
+from histoshift.features.scale import SOURCE_TILES, lasting_tiling, target_tiling
 from histoshift.features.tiles import WHOLE, Tiling
 from histoshift.hardware import Hardware
 from histoshift.io.contents import hash_images
@@ -101,7 +101,7 @@ class SiteEmbedder:
         """
         stored = [images for images in (self.source, self.target) if isinstance(images, EmbeddedSet)]
         if len(stored) == 2 and self.encoding == Encoding():
-            return self._paired(without_test_rows(stored[0]), stored[1], None, WHOLE)
+            return self._paired(without_test_rows(stored[0]), stored[1], None)
 
         if stored and self.encoding.encoder is None:
             default = known_encoder(stored[0].tiles.encoder, str(stored[0].origin))
@@ -157,23 +157,22 @@ class SiteEmbedder:
         class_counts(source)
 
         target = hash_images(self.target)
-        tiling, estimated = WHOLE, False
-        if target.has_pixels:
-            tiling, estimated = target_tiling(source.tiles, self.scales.source, target, self.scales.target, embedder)
+        if not target.has_pixels:
+            return self._paired(source, embedder.embed(target, WHOLE), encoder)
+        tiling, estimated = target_tiling(source.tiles, self.scales.source, target, self.scales.target, embedder)
         return self._paired(source, embedder.embed(target, tiling), encoder, tiling, estimated)
 
     def _paired(
-        self, source: EmbeddedSet, target: EmbeddedSet, encoder: Encoder | None, used: Tiling, estimated: bool = False
+        self,
+        source: EmbeddedSet,
+        target: EmbeddedSet,
+        encoder: Encoder | None,
+        used: Tiling | None = None,
+        estimated: bool = False,
     ) -> EmbeddedSites:
         """The two sites, with a tiling that will cut tomorrow's photos as the one ``used`` cut today's."""
         tiles = source.tiles
         check_same_encoder(target, tiles.encoder, tiles.identity, tiles.values.shape[1], str(source.origin))
 
-        found = tiling_of(target.tiles, self.scales.target)
-        tiling = Tiling(
-            microns=used.microns or found.microns,
-            pixels=used.pixels or found.pixels,
-            mpp=self.scales.target,
-            assumed=len(target.tiles.owner) == len(target) and not estimated,
-        )
+        tiling = lasting_tiling(used, tiles, target.tiles, self.scales.target, estimated=estimated)
         return EmbeddedSites(SitePair(source, target, tiling=tiling), encoder, estimated_scale=estimated)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from histoshift.errors import ImageError, InputError
 from histoshift.executor import imap, run_jobs
 from histoshift.features.cache import Cache
-from histoshift.features.tiles import WHOLE, Tiling, load_tiles
+from histoshift.features.tiles import WHOLE, ImageFile, Tiling, image_files, load_tiles
 from histoshift.hardware import Hardware
 from histoshift.io.arrays import Arrays
 from histoshift.io.contents import hash_images, replaced_since_hashing
@@ -37,7 +37,7 @@ class Embedder:
     """Embeds sets of images with one encoder. The network is built only if the cache lacks an image."""
 
     def __init__(self, encoder: Encoder, hardware: Hardware) -> None:
-        if hardware.cluster:
+        if hardware.cluster and encoder.module is not None:
             encoder.spec.refuse_module("--cluster")
         self.encoder = encoder
         self.hardware = hardware
@@ -60,12 +60,14 @@ class Embedder:
         from histoshift.networks.dinov2 import DINOv2
         from histoshift.networks.inference import FastNetwork
 
-        size = self.encoder.spec.size
-        if self.device.precision != "int8" and (lean := DINOv2.of(self.encoder)):
-            return FastNetwork(lean, self.device, (size, size, 3))
+        spec = self.encoder.spec
+        shape = (spec.size, spec.size, 3)
+        if lean := DINOv2.of(self.encoder):
+            return FastNetwork(lean, self.device, shape)
+
         from histoshift.networks.backbone import load_backbone
 
-        return FastNetwork(load_backbone(self.encoder), self.device, (size, size, 3))
+        return FastNetwork(load_backbone(self.encoder), self.device, shape)
 
     def __reduce__(self) -> tuple:
         """A cluster's worker builds its own network, in this machine's precision."""
@@ -77,47 +79,66 @@ class Embedder:
         if isinstance(images, EmbeddedSet) and not images.has_pixels:
             return images
         images = hash_images(images)
-        settings = data_hash(_PIPELINE, self.identity, self.device.precision)
-        jobs = list(zip(images.paths, images.mpps(tiling.mpp), strict=True))
-        cuts = imap(tiling.describe, jobs)
+        spec = self.encoder.spec
+        tiling = tiling.for_encoder(spec)
+        files = image_files(images, tiling.mpp)
+
+        # The cache holds the network's outputs, before any fixed map.
+        settings = data_hash(_PIPELINE, spec.unmapped_identity, self.device.precision)
+        cuts = imap(tiling.describe, files)
         keys = [data_hash(settings, digest, cut) for digest, cut in zip(images.hashes, cuts, strict=True)]
 
         def compute(rows: list[int]) -> Iterator[Arrays | ImageError]:
-            results = run_jobs(partial(self._worker, tiling), [jobs[row] for row in rows], self.hardware.cluster)
+            results = run_jobs(partial(self._worker, tiling), [files[row] for row in rows], self.hardware.cluster)
             tracked = track(results, f"Embedding {images.origin.name}", len(rows)) if rows else ()
             for result, row in zip(tracked, rows, strict=True):
                 yield replaced_since_hashing(images, row) or result
             log.info("%s: %d embedded, %d from the cache.", images.origin.name, len(rows), len(keys) - len(rows))
 
         found = dict(self.cache.through(keys, compute))
-        return _assembled(images, [found[row] for row in range(len(keys))], self.encoder.spec.name, self.identity)
+        entries = [self._mapped(found[row]) for row in range(len(keys))]
+        return _assembled(images, entries, spec.name, self.identity)
+
+    def _mapped(self, entry: Arrays | ImageError) -> Arrays | ImageError:
+        """Each image is mapped by itself, so that not even its rounding depends on the others."""
+        if isinstance(entry, ImageError):
+            return entry
+        return entry | {"values": self.encoder.spec.mapped(entry["values"])}
 
     def _worker(self, tiling: Tiling) -> Callable[[list], Iterator[Arrays | ImageError]]:
         return partial(self._compute, tiling=tiling)
 
-    def _compute(self, jobs: list[tuple[Path, float | None]], tiling: Tiling) -> Iterator[Arrays | ImageError]:
-        """Decode in one set of threads while the network runs in another. Yield each image's arrays in order."""
+    def _compute(self, files: list[ImageFile], tiling: Tiling) -> Iterator[Arrays | ImageError]:
+        """Yield each image's arrays, in order."""
+        tiles = self._embedded_tiles(files, tiling)
+        for _ in files:
+            yield _stacked(iter(tiles.__next__, None))
+        next(tiles, None)  # This lets the threads end.
+
+    def _embedded_tiles(self, files: list[ImageFile], tiling: Tiling) -> Iterator[Arrays | ImageError | None]:
+        """Yield each tile with its ``values``, and ``None`` after each image.
+
+        One set of threads decodes while another runs the network. What has been decoded waits for its outputs.
+        """
         waiting: deque[Arrays | ImageError | None] = deque()
 
-        def pixels() -> Iterator[np.ndarray]:
-            for tiles in imap(partial(load_tiles, tiling=tiling, spec=self.encoder.spec), jobs):
+        def inputs() -> Iterator[np.ndarray]:
+            for tiles in imap(partial(load_tiles, tiling=tiling, spec=self.encoder.spec), files):
                 for tile in tiles:
                     waiting.append(tile)
                     if not isinstance(tile, ImageError):
-                        yield tile.pop("pixels")
+                        yield from tile["inputs"]
                 waiting.append(None)
 
-        def finished() -> Iterator[Arrays | ImageError | None]:
-            for vector in self.network.map(pixels()):
-                while not isinstance(tile := waiting.popleft(), dict):
-                    yield tile
-                yield tile | {"values": vector}
-            yield from waiting
-
-        stream = finished()
-        for _ in jobs:
-            yield _stacked(iter(stream.__next__, None))
-        next(stream, None)
+        outputs = self.network.map(inputs())
+        for first in outputs:
+            while not isinstance(tile := waiting.popleft(), dict):
+                yield tile
+            others = islice(outputs, len(tile["inputs"]) - 1)
+            values = np.mean([first, *others], axis=0)
+            del tile["inputs"]
+            yield tile | {"values": values}
+        yield from waiting
 
 
 def survey_images(images: ImageSet) -> EmbeddedSet:
@@ -125,26 +146,28 @@ def survey_images(images: ImageSet) -> EmbeddedSet:
     if not images.has_pixels:
         raise InputError(f"{images.origin} holds features, but training a network needs the images. Give those.")
     images = hash_images(images)
-    rows = imap(lambda path: _stacked(load_tiles((path, None), WHOLE, None)), images.paths)
+    rows = imap(lambda path: _stacked(load_tiles(ImageFile(path, None), WHOLE, None)), images.paths)
     return _assembled(images, list(track(rows, f"Checking {images.origin.name}", len(images))), "", "")
 
 
 def _stacked(tiles: Iterable[Any]) -> Arrays | ImageError:
+    """One image's tiles as arrays with a row for each, or the error that ended them."""
     rows = list(tiles)
-    return (
-        rows[-1]
-        if isinstance(rows[-1], ImageError)
-        else {name: np.stack([row[name] for row in rows]) for name in rows[0]}
-    )
+    if isinstance(rows[-1], ImageError):
+        return rows[-1]
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
 
 def _assembled(images: HashedSet, rows: list[Arrays | ImageError], encoder: str, identity: str) -> EmbeddedSet:
+    """Join each image's arrays into the set's features. Images with an error are skipped."""
     images = images.skip({row: str(result) for row, result in enumerate(rows) if isinstance(result, ImageError)})
     entries = [entry for entry in rows if not isinstance(entry, ImageError)]
+
     arrays = {name: np.concatenate([entry[name] for entry in entries]) for name in entries[0]}
     owner = np.repeat(np.arange(len(entries)), [len(entry["box"]) for entry in entries])
     digests = b"".join(bytes.fromhex(digest)[:16] for digest in images.hashes)
     arrays["digest"] = np.frombuffer(digests, np.uint8).reshape(-1, 16)[owner]
+
     values = arrays.pop("values", np.zeros((len(owner), 0), np.float32))
     return images.embedded(Features(values, owner, encoder, identity, arrays))
 
@@ -152,11 +175,11 @@ def _assembled(images: HashedSet, rows: list[Arrays | ImageError], encoder: str,
 def check_same_encoder(images: EmbeddedSet, encoder: str, identity: str, width: int | None, other: str) -> None:
     """Refuse features that another encoder made. Names are compared only where an identity is unknown."""
     ours = images.tiles
-    same = (
-        ours.identity == identity
-        if ours.identity and identity
-        else encoder in (ours.encoder, public_name(ours.encoder))
-    )
+    if ours.identity and identity:
+        same = ours.identity == identity
+    else:
+        same = encoder in (ours.encoder, public_name(ours.encoder))
+
     if not same or width not in (None, ours.values.shape[1]):
         detail = " with other weights or settings" if ours.encoder == encoder else ""
         raise InputError(

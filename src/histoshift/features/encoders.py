@@ -7,10 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+import safetensors.numpy
+
 from histoshift.catalog import ENCODERS, STAINS
 from histoshift.errors import ImageError, InputError, RunError, SettingError, unknown
 from histoshift.histology.stain import STANDARD, Stains, estimate_stains
-from histoshift.io.files import StrPath, read_json, write_json
+from histoshift.io.arrays import pack
+from histoshift.io.files import StrPath, read_json, write_bytes, write_json
 from histoshift.io.images.opening import open_slide
 from histoshift.io.outputs import is_output
 from histoshift.networks.encoder_spec import MODULE, Encoder, EncoderSpec
@@ -125,7 +128,17 @@ def save_encoder(folder: Path, encoder: Encoder) -> None:
     if encoder.module is not None:
         return
     write_json(folder / _SPEC_FILE, encoder.spec.to_stored())
-    shutil.copyfile(encoder.weights, folder / _WEIGHTS_FILE)
+    if encoder.spec.blocks:
+        write_bytes(folder / _WEIGHTS_FILE, _first_blocks(encoder.weights, encoder.spec.blocks))
+    else:
+        shutil.copyfile(encoder.weights, folder / _WEIGHTS_FILE)
+
+
+def _first_blocks(weights: Path, count: int) -> bytes:
+    """A transformer's weights file without the blocks that never run."""
+    state = safetensors.numpy.load_file(weights)
+    unused = {name for name in state if name.startswith("blocks.") and int(name.split(".")[1]) >= count}
+    return pack({name: array for name, array in state.items() if name not in unused})
 
 
 def load_encoder(folder: Path) -> Encoder | None:

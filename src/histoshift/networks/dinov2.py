@@ -1,4 +1,4 @@
-"""The default encoder, for inference only. It equals timm's, whose import alone takes longer than a prediction."""
+"""DINOv2, for inference only. It equals timm's, whose import alone takes longer than a prediction."""
 
 import math
 from typing import Self
@@ -8,26 +8,33 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from histoshift.errors import WeightsError
+from histoshift.networks.encoder_spec import Encoder
 from histoshift.networks.pixel_network import PixelNetwork
-from histoshift.networks.weights import Encoder
 
 _ARCHITECTURES = ("vit_small_patch14_dinov2", "vit_base_patch14_dinov2")
-_PATCH, _HEAD_WIDTH, _DEPTH = 14, 64, 12
+_PATCH = 14
+_HEAD_WIDTH = 64
+_DEPTH = 12
 
 
 class DINOv2(PixelNetwork):
-    """Gives the class token joined to the mean patch token."""
+    """Gives the class token joined to the mean patch token or, if a recipe stops it early, that mean alone."""
 
     def __init__(self, encoder: Encoder) -> None:
-        spec, state = encoder.spec, safetensors.torch.load_file(encoder.weights)
+        spec = encoder.spec
+        state = safetensors.torch.load_file(encoder.weights)
+        depth = spec.blocks or _DEPTH
         parts = {
             "patches": _linear(
                 state["patch_embed.proj.weight"].permute(0, 2, 3, 1).flatten(1), state["patch_embed.proj.bias"]
             ),
-            "blocks": nn.Sequential(*(_Block(state, f"blocks.{index}.") for index in range(_DEPTH))),
+            "blocks": nn.Sequential(*(_Block(state, f"blocks.{index}.") for index in range(depth))),
             "norm": _norm(state, "norm"),
         }
         super().__init__(nn.ModuleDict(parts), spec.mean, spec.std)
+        self.spec = spec
+
         first, grid = state["pos_embed"][:, :1].float(), state["pos_embed"][:, 1:].float()
         grid = grid.unflatten(1, (math.isqrt(grid.shape[1]), -1)).permute(0, 3, 1, 2)
         grid = functional.interpolate(grid, spec.size // _PATCH, mode="bicubic", antialias=True)
@@ -38,11 +45,14 @@ class DINOv2(PixelNetwork):
     def of(cls, encoder: Encoder) -> Self | None:
         """``None`` unless the weights are plainly of this network. timm then loads them, or says what is wrong."""
         spec = encoder.spec
-        if spec.architecture not in _ARCHITECTURES or spec.arguments or spec.size % _PATCH:
+        is_plain = spec.architecture in _ARCHITECTURES and not spec.arguments and not spec.size % _PATCH
+        if not is_plain and not spec.blocks:
             return None
         try:
             return cls(encoder)
-        except (KeyError, RuntimeError, safetensors.SafetensorError):
+        except (KeyError, RuntimeError, safetensors.SafetensorError) as error:
+            if spec.blocks:
+                raise WeightsError(f"{encoder.weights} does not load as {spec.architecture}. Copy it again.") from error
             return None
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -50,7 +60,9 @@ class DINOv2(PixelNetwork):
         patches = rows.unflatten(2, (-1, _PATCH)).unflatten(1, (-1, _PATCH)).transpose(2, 3).flatten(3).flatten(1, 2)
         tokens = torch.cat([network.first.expand(len(pixels), 1, -1), network.patches(patches) + network.places], dim=1)
         tokens = network.norm(network.blocks(tokens)).float()
-        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
+
+        mean = tokens[:, 1:].mean(dim=1)
+        return mean if self.spec.blocks else torch.cat([tokens[:, 0], mean], dim=1)
 
 
 class _Block(nn.Module):

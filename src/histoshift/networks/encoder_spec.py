@@ -1,11 +1,14 @@
 """What an encoder is, and how its description is stored."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from histoshift.errors import SettingError
 from histoshift.io.files import data_hash
+from histoshift.networks.recipe import Recipe
 
 if TYPE_CHECKING:
     from torch import nn
@@ -34,11 +37,13 @@ class EncoderSpec:
     interpolation
         How an image is resized to ``size``.
     digest
-        The SHA-256 of its weights file, or of a module's structure and weights.
+        The SHA-256 of its weights file as published, or of a module's structure and weights.
     licence
         The licence of its weights.
     stain
         The reference that images are normalised to, if any.
+    recipe
+        How its features are made, if not by one pass of the whole network.
     """
 
     name: str
@@ -51,6 +56,7 @@ class EncoderSpec:
     licence: str = UNKNOWN_LICENCE
     arguments: dict[str, Any] = field(default_factory=dict)
     stain: list[float] | None = None
+    recipe: Recipe | None = None
 
     def __post_init__(self) -> None:
         if not MIN_SIZE <= self.size <= MAX_SIZE:
@@ -61,12 +67,27 @@ class EncoderSpec:
         """A hash of all that decides the features. The same weights have the same one under any name."""
         return data_hash(self.to_stored() | {"name": "", "licence": ""})
 
+    @property
+    def blocks(self) -> int | None:
+        """How many of the network's blocks run, if not all."""
+        return self.recipe.blocks if self.recipe else None
+
+    @property
+    def unmapped_identity(self) -> str:
+        """A hash of all that decides the input of :meth:`mapped`."""
+        return replace(self, recipe=self.recipe and replace(self.recipe, feature_map=None)).identity
+
+    def mapped(self, outputs: np.ndarray) -> np.ndarray:
+        """The encoder's features, from ``(rows, width)`` outputs of its network."""
+        feature_map = self.recipe and self.recipe.feature_map
+        return feature_map.apply(outputs) if feature_map else outputs
+
     def to_stored(self) -> dict[str, Any]:
         """The description as a model's files hold it.
 
         Saved models and files of features hold ``identity``, so a key that is added or renamed here disowns them.
         """
-        return {
+        stored = {
             "name": self.name,
             "architecture": self.architecture,
             "size": self.size,
@@ -78,6 +99,7 @@ class EncoderSpec:
             "arguments": self.arguments,
             "stain": self.stain,
         }
+        return stored | {"recipe": self.recipe.to_stored()} if self.recipe else stored
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> Self:
@@ -93,12 +115,22 @@ class EncoderSpec:
             licence=stored.get("licence", UNKNOWN_LICENCE),
             arguments=stored.get("arguments", {}),
             stain=stored.get("stain"),
+            recipe=Recipe.from_stored(stored["recipe"]) if "recipe" in stored else None,
         )
 
     def refuse_module(self, work: str) -> None:
-        """Stop ``work``, such as ``"Training"``, that needs a network which can be built again from files."""
+        """Stop ``work``, such as ``"Training"``, that needs a plain network which can be built again from files."""
         if self.architecture == MODULE:
             raise SettingError(f"{work} cannot use a torch module. Give the encoder as a name or a timm folder.")
+        if self.recipe:
+            raise frozen_only(work, self.name)
+
+
+def frozen_only(work: str, name: str) -> SettingError:
+    """The refusal of ``work`` with an encoder that has a recipe."""
+    return SettingError(
+        f"{work} cannot use {name}, which gives frozen features only. Give dinov2-small: it has the same weights."
+    )
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,11 @@ class OriginalUNet(PixelNetwork):
 
 def _feature_pyramid(spec: EncoderSpec, pretrained: Encoder | None) -> Any:
     """The encoder, cut down to give its maps at each of ``_ENCODER_STRIDES``."""
+    unfit = SettingError(f"{spec.name} cannot be a U-Net's encoder. Give a convolutional one, such as resnet18.")
+    if spec.recipe:
+        raise unfit
     spec.refuse_module("A U-Net")
+
     try:
         encoder = timm_network(spec, pretrained, features_only=True, out_indices=(0, 1, 2, 3))
         strides = encoder.feature_info.reduction()
@@ -102,7 +106,7 @@ def _feature_pyramid(spec: EncoderSpec, pretrained: Encoder | None) -> Any:
         strides = []
 
     if strides != _ENCODER_STRIDES:
-        raise SettingError(f"{spec.name} cannot be a U-Net's encoder. Give a convolutional one, such as resnet18.")
+        raise unfit
     return encoder
 
 

@@ -11,7 +11,8 @@ from typing import Any
 from histoshift.catalog import ALEXNET, ENCODERS, METHODS
 from histoshift.errors import WeightsError
 from histoshift.io.files import atomic, cache_folder, data_hash, file_hash, read_json, write_json
-from histoshift.networks.encoder_spec import MODULE, UNKNOWN_LICENCE, Encoder, EncoderSpec
+from histoshift.networks.encoder_spec import MODULE, UNKNOWN_LICENCE, Encoder, EncoderSpec, frozen_only
+from histoshift.networks.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +35,15 @@ def find_encoder(name: str) -> Encoder:
     if name not in ENCODERS and _means_a_folder(name):
         return _from_folder(_as_folder(name))
 
-    carried = carried_folder() / name
-    if name in ENCODERS and (carried / WEIGHTS).is_file():
-        return _described(name, carried / CONFIG, carried / WEIGHTS)
+    if name not in ENCODERS:
+        return _from_hub(_repository(name))
 
-    return _from_hub(_repository(name))
+    carried = _carried(name)
+    found = _described(name, carried / CONFIG, carried / WEIGHTS) if carried else _from_hub(ENCODERS[name].hub_id)
+    if not ENCODERS[name].recipe_of:
+        return found
+    recipe = Recipe.for_architecture(found.spec.architecture)
+    return replace(found, spec=replace(found.spec, name=name, recipe=recipe))
 
 
 def from_file(architecture: str, weights: Path) -> Encoder:
@@ -48,6 +53,9 @@ def from_file(architecture: str, weights: Path) -> Encoder:
     from histoshift.networks import alexnet  # noqa: F401  # Importing it tells timm of it.
 
     name = _canonical(architecture)
+    if name in ENCODERS and ENCODERS[name].recipe_of:
+        raise frozen_only("Training", name)
+
     timm_name = ENCODERS[name].hub_id.removeprefix("timm/") if name in ENCODERS else name
     if not timm.is_model(timm_name):
         raise WeightsError(f"--weights needs an architecture as --arch, and timm has no '{architecture}'.")
@@ -99,10 +107,21 @@ def is_here(short: str) -> bool:
     """Whether a short name's weights can be had with no network."""
     from huggingface_hub import try_to_load_from_cache
 
-    if (carried_folder() / short / WEIGHTS).is_file():
+    if _carried(short):
         return True
     cached = [try_to_load_from_cache(ENCODERS[short].hub_id, file) for file in (CONFIG, WEIGHTS)]
     return all(isinstance(path, str) for path in cached)
+
+
+def weights_name(short: str) -> str:
+    """The short name under which an encoder's plain weights are carried."""
+    return ENCODERS[short].recipe_of or short
+
+
+def _carried(short: str) -> Path | None:
+    """The carried folder that has a short name's weights, if there is one."""
+    folders = (carried_folder() / name for name in (short, weights_name(short)))
+    return next((folder for folder in folders if (folder / WEIGHTS).is_file()), None)
 
 
 def _canonical(name: str) -> str:
@@ -139,16 +158,13 @@ def _from_folder(folder: Path) -> Encoder:
 
 
 def _from_hub(repository: str) -> Encoder:
-    short_names = (short for short, entry in ENCODERS.items() if entry.hub_id == repository)
+    short_names = (weights_name(short) for short, entry in ENCODERS.items() if entry.hub_id == repository)
     name = next(short_names, repository)
     return _described(name, _fetch(repository, CONFIG), _fetch(repository, WEIGHTS))
 
 
 def _repository(name: str) -> str:
-    """The hub repository that a short name, a timm name or a repository's own name stands for."""
-    if name in ENCODERS:
-        return ENCODERS[name].hub_id
-
+    """The hub repository that a timm name or a repository's own name stands for."""
     name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     if "/" in name:
         return name

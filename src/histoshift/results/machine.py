@@ -12,11 +12,11 @@ from histoshift.errors import RunError
 from histoshift.executor import cores
 from histoshift.features.cache import cache_file, cache_limit
 from histoshift.io.images.suffixes import SLIDE_SUFFIXES
-from histoshift.networks.weights import find_encoder, is_here, write_timm_folder
+from histoshift.networks.weights import find_encoder, is_here, weights_name, write_timm_folder
 from histoshift.runs.folder import LIBRARIES
 from histoshift.version import __version__
 
-_DEFAULTS = (DEFAULT_ENCODER, DEFAULT_ARCHITECTURE)
+_DEFAULTS = (weights_name(DEFAULT_ENCODER), DEFAULT_ARCHITECTURE)
 
 
 def machine_facts() -> dict[str, str]:
