@@ -179,7 +179,7 @@ def test_a_label_may_be_not_usable_or_a_typed_class(page, own_run):
     with histoshift.view(own_run, browser=False, audit_size=2) as viewer:
         page.goto(f"{viewer.url}#improve")
         page.get_by_text("Image 1 of").wait_for()
-        page.keyboard.press("-")
+        page.keyboard.press("x")
         page.get_by_text("Image 2 of").wait_for()
         page.get_by_label("Another class").press_sequentially(typed)
         page.keyboard.press("Enter")
@@ -192,6 +192,13 @@ def test_a_label_may_be_not_usable_or_a_typed_class(page, own_run):
         assert read_sheet(known)["label"].tolist() == ["not usable", typed, ""]
         assert page.inner_text("aside code").startswith(f'histoshift adapt "{own_run}" "')
         assert f'--known "{known}"' in page.inner_text("aside code")
+
+
+@pytest.mark.parametrize("level, offered", [("needs-labels", 20), ("unchecked", 0)])
+def test_a_small_run_that_needs_labels_can_be_given_them(level, offered, own_run):
+    amend_verdict(own_run, Verdict(level, []))
+    with histoshift.view(own_run, browser=False) as viewer:
+        assert json.loads(request(viewer, "queue/improve")[1])["total"] == offered
 
 
 def test_only_improve_takes_other_labels_and_they_must_be_one_line(own_run):

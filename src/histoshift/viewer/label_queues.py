@@ -27,6 +27,7 @@ from histoshift.viewer.pictures import Pictures
 
 NOT_USABLE = "not usable"
 _LONGEST_LABEL = 100
+_LABELS_TO_SETTLE = 10
 _SHEET_SIDE = 6000
 
 
@@ -197,11 +198,19 @@ class Labelling:
 
     @cached_property
     def improve(self) -> Queue:
-        """The run's queue, less the audit's images."""
+        """The run's queue, less the audit's images.
+
+        If that leaves too few for a run that needs labels, those follow. Only a later run learns from them, and its
+        audit leaves them out.
+        """
         table = self.opened.optional("queue.csv")
         queued = [] if table is None else [self.opened.rows_by_name[name] for name in table["image"]]
         audited = set(self.audit.rows)
         rows = [row for row in queued if row not in audited]
+
+        verdict = self.opened.record.verdict
+        if verdict and verdict.level == "needs-labels" and len(rows) < _LABELS_TO_SETTLE:
+            rows += [row for row in queued if row in audited]
         return KnownQueue(self.opened, rows, self.opened.folder / LABELS / "known.csv")
 
     def write_sheet(self, out: StrPath, pictures: Pictures) -> Result:

@@ -2,7 +2,7 @@ import { ask, complain, el, note, table } from "./common.js";
 import { verdictBox } from "./verdict.js";
 import { zoomView } from "./zoom.js";
 
-const KEYS = "123456789abcdefghijklmnopqrstvwxyz";
+const KEYS = "123456789abcdefghijklmnopqrstvwyz";
 const ABOUT = {
   audit: ["Blinded audit", "Say what each image shows. The images are a random sample, and the model's answers are hidden. The scores appear after the last one."],
   improve: ["Improve the model", "These are the images that would teach the model most. Stop whenever you like. These labels never count in the audit."],
@@ -21,7 +21,7 @@ function otherClass(send) {
 
 function finished(state, sealing) {
   if (!state.total) return el("p", {}, "There is nothing to label in this run.",
-    !sealing && " The audit's images are never offered here; a smaller --audit-size leaves more.");
+    !sealing && " The audit's images are held back; a smaller --audit-size leaves more.");
   if (!state.scores) return el("p", {}, "Every image has an answer.", sealing && " Once you have seen the scores, the answers cannot be changed.");
   return [verdictBox(state.verdict), el("p", {}, state.scores.heading), table(state.scores.rows), state.scores.notes.map(text => el("p", { className: "warning" }, text)),
     note(state.scores.reported ? "These scores are now in the report too." : "The report was left as it is: it has a larger audit, or cannot be changed.")];
@@ -35,7 +35,7 @@ export async function label(main, name, leaving) {
   const actions = new Map([
     ...classes.map((text, code) => [KEYS[code] || `#${code}`, [text, () => `queue/${name}/${state.position}/${code}`]]),
     ["0", ["Cannot tell", () => `queue/${name}/${state.position}/unsure`]],
-    ...improving ? [["-", ["Not usable", () => `queue/${name}/${state.position}/unusable`]]] : [],
+    ...improving ? [["x", ["Not usable", () => `queue/${name}/${state.position}/unusable`]]] : [],
     ["u", ["Undo the last answer", () => `undo/${name}`]],
   ]);
   const closing = new Map([...name === "audit" ? [["enter", ["Show the scores", () => "seal"]]] : [], ["u", actions.get("u")]]);
