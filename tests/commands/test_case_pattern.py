@@ -29,7 +29,7 @@ def test_a_skipped_file_leaves_its_case_incomplete_but_a_mask_does_not(named, tm
     histoshift.nuclei(named, tmp_path / "out", mpp=0.5, case_pattern=r"^P\d")
 
     cases = read_table(tmp_path / "out" / "cases.csv").set_index("case")
-    assert cases["incomplete"][["P0", "P1"]].tolist() == ["", "yes"]
+    assert cases["incomplete"].to_dict() == {"P0": "", "P1": "yes"}
 
 
 def test_compare_needs_such_names_in_only_one_input(sites, encoder, tmp_path):
@@ -56,3 +56,6 @@ def test_the_segment_commands(staged, encoder, tmp_path):
         histoshift.segment_adapt(model, study, tmp_path / "adapted", rounds=1, **quick, **options),
     ):
         assert sorted(result.cases["case"]) == list("01234567")
+
+    scores = histoshift.evaluate(tmp_path / "found", study, case_pattern="png")
+    assert {stage["cases"] for stage in scores.stages} == {1}

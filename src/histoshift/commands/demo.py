@@ -58,6 +58,7 @@ def demo(
     )
     scores = evaluate(run, data / "truth.csv").to_dict()
     summary = [
+        run.summary[0],
         f"Synthetic data: {_SOURCE_IMAGES} labelled drawings, and {scores['n']} in another stain and scale.",
         f"Accuracy without adaptation: {scores['unadapted_accuracy']:.1%}",
         f"Accuracy with adaptation:    {scores['metrics']['accuracy']['value']:.1%}",

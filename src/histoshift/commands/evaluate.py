@@ -62,9 +62,7 @@ def evaluate(
     if isinstance(record, OutlinesRecord) and "target" in record.inputs:
         from histoshift.results.outline_scores import score_outlines
 
-        if case_pattern is not None:
-            raise SettingError("Outlines are scored by the run's own cases. Give --case-pattern to the run instead.")
-        return score_outlines(folder, record, truth, classes, seed)
+        return score_outlines(folder, record, truth, classes, case_pattern, seed)
     if not isinstance(record, ClassifierRecord):
         raise RunError(f"{folder} was written by '{record.command}' and has no predictions. Apply its model first.")
 

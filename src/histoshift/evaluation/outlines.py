@@ -15,6 +15,7 @@ from histoshift.io.annotations.reading import OUTLINE_SUFFIXES, read_outlines
 from histoshift.io.annotations.studies import Annotated, as_model_classes, load_study, read_study
 from histoshift.io.image_sets import ImageSet
 from histoshift.io.images.slide import Slide
+from histoshift.io.inputs import with_cases
 from histoshift.io.tables.labels import Renames, parse_renames
 from histoshift.io.tables.paths import locate
 from histoshift.io.tables.sheets import read_sheet
@@ -79,14 +80,14 @@ class OutlineEvaluation:
 
 
 def evaluate_outlines(
-    folder: Path, record: OutlinesRecord, truth: ImagesLike, classes: Renames, seed: int
+    folder: Path, record: OutlinesRecord, truth: ImagesLike, classes: Renames, case_pattern: str | None, seed: int
 ) -> tuple[OutlineEvaluation, list[str]]:
     """The scores, and the names of the stages that were scored, in order. Nothing is written.
 
     ``truth`` is a study or, for one of the run's images, its annotation file.
     """
     table = read_sheet(folder / ("slides.csv" if isinstance(record, SegmentRecord) else "nuclei.csv"))
-    study = _read_truth(truth, table, Path(record.inputs["target"].root))
+    study = with_cases(_read_truth(truth, table, Path(record.inputs["target"].root)), case_pattern)
     table, study, notes = _paired(folder, record, table, study)
     annotated = _load_truth(folder, record, table, study, classes)
 

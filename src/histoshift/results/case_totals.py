@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from histoshift.io.image_sets import ImageSet, joined_rows
+from histoshift.io.inputs import MASK_REASON
 from histoshift.io.tables.sheets import write_table
 from histoshift.runs.folder import Run
 from histoshift.segmentation.case_names import case_names
@@ -25,6 +26,7 @@ def case_totals(keys: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
 
 def write_cases(run: Run, images: ImageSet, results: pd.DataFrame) -> None:
     """Write the sums of ``results``, which has a row for each of ``images``, if the input names cases."""
-    rows = joined_rows(images.table, images.lost)
+    is_image = [not reason.startswith(MASK_REASON) for _, reason in images.skipped]
+    rows = joined_rows(images.table, images.lost.loc[is_image])
     if "case" in rows and any(rows["case"]):
         write_table(run.draft / "cases.csv", case_totals(pd.DataFrame({"case": case_names(rows)}), results))

@@ -12,13 +12,13 @@ from histoshift.runs.records import OutlinesRecord
 
 
 def score_outlines(
-    folder: Path, record: OutlinesRecord, truth: ImagesLike, classes: Renames, seed: int
+    folder: Path, record: OutlinesRecord, truth: ImagesLike, classes: Renames, case_pattern: str | None, seed: int
 ) -> OutlineEvaluation:
     """Score the run in ``folder`` against ``truth``: a study or, for one of its images, an annotation file.
 
     ``classes`` renames the truth's classes. If there are stages, the Dice of each is added to the run's report.
     """
-    scores, order = evaluate_outlines(folder, record, truth, classes, seed)
+    scores, order = evaluate_outlines(folder, record, truth, classes, case_pattern, seed)
     if scores.stages and add_to_report(folder, "dice", rows=scores.stages, picture=dice_by_stage(scores.stages, order)):
         return replace(scores, notes=[*scores.notes, f"Dice by stage is now in {folder / 'report.html'}."])
     return scores
