@@ -27,6 +27,7 @@ def predict(
     mpp: o.Mpp = None,
     positive: o.Positive = None,
     order: o.Order = None,
+    case_pattern: o.CasePattern = None,
     device: o.Device = "auto",
     precision: o.Precision = "auto",
     cache: o.Cache = True,
@@ -56,7 +57,7 @@ def predict(
     from histoshift.classification.new_images import differences, embed_for
     from histoshift.classification.storage import load_predictor
     from histoshift.features.copies import copy_groups
-    from histoshift.io.inputs import read_unlabelled
+    from histoshift.io.inputs import read_unlabelled, with_cases_where_found
     from histoshift.results.browsing import Sources
     from histoshift.results.predictions import Calls, with_estimates, write_classifier, write_duplicates, write_findings
     from histoshift.results.result import finished
@@ -69,7 +70,7 @@ def predict(
     predictor = load_predictor(folder)
     predictor.severity = predictor.severity.changed(predictor.classes, positive, order)
 
-    given = read_unlabelled(images)
+    (given,) = with_cases_where_found(case_pattern, read_unlabelled(images))
     predictor.severity.require_order(predictor.classes, given.column("case"))
 
     with new_run(out, "predict", settings, input_paths(given, also=[run, encoder]), overwrite=overwrite) as output:
