@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from histoshift.histology.quality import quality, quality_limits
 from histoshift.io.arrays import Arrays
@@ -11,7 +12,7 @@ from histoshift.io.feature_files import Features
 from histoshift.methods.familiarity import Familiarity
 
 REASONS = ("blank", "blurred", "unlike the rest")
-#: Fewer images than this say nothing of a batch.
+#: Fewer independent images than this say nothing of a batch.
 _LEAST_BATCH = 5
 _STORED = ("centre", "axes", "floor", "limit", "usual")
 
@@ -45,10 +46,24 @@ class UnfamiliarCheck:
             poor = quality(tiles.extras["appearance"]) < self.least_quality
         return np.column_stack([poor, np.any([far > judge.limit for judge, far in self._distances(tiles)], axis=0)])
 
-    def has_drifted(self, tiles: Features) -> bool:
-        """Whether the batch's typical image lies further out than nine in ten of those adapted to."""
-        enough = len(tiles.first) >= _LEAST_BATCH
-        return enough and any(np.median(far) > judge.usual for judge, far in self._distances(tiles))
+    def has_drifted(self, tiles: Features, groups: np.ndarray | None = None) -> bool:
+        """Whether the batch's typical case lies further out than nine in ten of the images adapted to.
+
+        ``groups`` has one number an image, shared by the images of a case and by copies. A few images may be one odd
+        case even if nothing says so. The bar therefore starts at that for an unfamiliar image, and falls as they grow
+        in number.
+        """
+        of_tiles = tiles.owner if groups is None else groups[tiles.owner]
+        count = len(np.unique(of_tiles))
+        if count < _LEAST_BATCH:
+            return False
+
+        strictness = _LEAST_BATCH / count
+        for judge, distances in self._distances(tiles):
+            typical = pd.Series(distances).groupby(of_tiles).median().median()
+            if typical > judge.usual + strictness * max(judge.limit - judge.usual, 0):
+                return True
+        return False
 
     def to_stored(self) -> Arrays:
         stored = {"least_quality": self.least_quality}

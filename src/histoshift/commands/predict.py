@@ -54,7 +54,7 @@ def predict(
 
     from dataclasses import replace
 
-    from histoshift.classification.new_images import differences, embed_for
+    from histoshift.classification.new_images import check_batch, embed_for
     from histoshift.classification.storage import load_predictor
     from histoshift.features.copies import copy_groups
     from histoshift.io.inputs import read_unlabelled, with_cases_where_found
@@ -80,7 +80,8 @@ def predict(
 
         seen = warn_if_seen(output, original.learnt_from, new)
         inputs = write_inputs(output, target=new)
-        for warning in differences(predictor, new, mpp):
+        batch = check_batch(predictor, new, copies, mpp)
+        for warning in batch.warnings:
             output.warn(warning)
 
         distinct = write_duplicates(output, [copies], target=new)
