@@ -1,18 +1,22 @@
-"""One result a case."""
+"""One result a case, by a rule that grows no readier to find disease as the case's images grow in number."""
 
 import numpy as np
 import pandas as pd
 
+#: A call is ``uncertain`` if its class has a lower probability than this.
+SURE = 0.9
+_DECIMALS = 6
+
 
 def case_table(predictions: pd.DataFrame, lost: pd.DataFrame, classes: list[str], levels: np.ndarray) -> pd.DataFrame:
-    """``cases.csv``. One image decides each case and is named; nothing is averaged.
+    """``cases.csv``. ``levels`` ranks the ``classes`` from 0, the mildest.
 
-    A case takes the worst class that an image was called; among classes of one of the ``levels``, the commonest.
+    A case takes the likeliest of the classes that its images were called, and names the image that speaks for it.
+    It is flagged ``uncertain`` if one of them was called something worse.
     A case with a ``lost`` image is flagged ``incomplete``, and one that lost all has no class.
     """
     table = predictions[predictions["case"] != ""]
-    chances = [f"p_{name}" for name in classes]
-    deciding = _deciding_images(table, classes, levels).set_index("case")[["label", "image", *chances, "flag"]]
+    calls = _calls(_Images(table, classes, levels), classes)
 
     called = pd.crosstab(table["case"], table["label"]).reindex(columns=classes, fill_value=0)
     lost_cases = lost["case"][lost["case"] != ""] if "case" in lost else pd.Series([], dtype=object)
@@ -26,7 +30,7 @@ def case_table(predictions: pd.DataFrame, lost: pd.DataFrame, classes: list[str]
         axis=1,
     )
 
-    cases = deciding.reindex(counts.index).fillna({"label": "", "image": "", "flag": ""})
+    cases = calls.reindex(counts.index).fillna({"label": "", "image": "", "flag": ""})
     cases = pd.concat([cases, counts.fillna(0).astype(int)], axis=1)
     incomplete = counts["n_skipped"] > 0
     cases["flag"] = cases["flag"].mask(incomplete, "incomplete")
@@ -34,23 +38,142 @@ def case_table(predictions: pd.DataFrame, lost: pd.DataFrame, classes: list[str]
     return cases.rename_axis("case").reset_index().sort_values("case", ignore_index=True)
 
 
-def _deciding_images(table: pd.DataFrame, classes: list[str], levels: np.ndarray) -> pd.DataFrame:
-    """One row of each case: of the worst level, of its commonest class, unflagged if possible, and most suspicious."""
-    codes = pd.Index(classes).get_indexer(table["label"])
-    chances = table[[f"p_{name}" for name in classes]].to_numpy()
-    level = levels[codes]
+class _Images:
+    """A table of predictions as arrays. ``owner`` is each image's place in ``cases``, and ``codes`` its call."""
+
+    def __init__(self, table: pd.DataFrame, classes: list[str], levels: np.ndarray) -> None:
+        self.levels = levels
+        self.owner, self.cases = pd.factorize(table["case"])
+        self.names = table["image"].to_numpy(object)
+        self.flags = table["flag"].to_numpy(object)
+        self.codes = pd.Index(classes).get_indexer(table["label"])
+        self.probabilities = table[[f"p_{name}" for name in classes]].to_numpy(float)
+
+        notes = table.reindex(columns=["known", "reason"])
+        self.supplied = notes["known"].eq("yes").to_numpy()
+        blank = notes["reason"].eq("blank").to_numpy() & ~self.supplied
+        # A blank field is no evidence either way.
+        self.heard = self.preferring(~blank)
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """Each case's sum of its images' ``values``."""
+        sums = np.zeros((len(self.cases), *values.shape[1:]))
+        np.add.at(sums, self.owner, values)
+        return sums
+
+    def preferring(self, wanted: np.ndarray) -> np.ndarray:
+        """The ``wanted`` images, and all those of a case that has none."""
+        return wanted | (self.sums(wanted) == 0)[self.owner]
+
+    def has_class(self, among: np.ndarray) -> np.ndarray:
+        """``(cases, classes)``: whether any of these images was called the class."""
+        found = np.zeros((len(self.cases), len(self.levels)), bool)
+        found[self.owner[among], self.codes[among]] = True
+        return found
+
+
+def _calls(images: _Images, classes: list[str]) -> pd.DataFrame:
+    """Each case's label, deciding image, probabilities and flag, indexed by its name."""
+    probabilities = _case_probabilities(images).round(_DECIMALS)
+    codes = _case_classes(images, probabilities)
+    deciding = _deciding_images(images, codes)
+
+    calls = pd.DataFrame({"label": np.array(classes, object)[codes], "image": images.names[deciding]}, images.cases)
+    calls[[f"p_{name}" for name in classes]] = probabilities
+    calls["flag"] = _flags(images, probabilities, codes, deciding)
+    return calls
+
+
+def _case_probabilities(images: _Images) -> np.ndarray:
+    """``(cases, classes)``. A level's probability is that of reaching it, less that of going past it."""
+    levels = images.levels
+    pooled = np.zeros((len(images.cases), len(levels)))
+
+    past = np.zeros(len(images.cases))
+    for level in np.unique(levels)[::-1]:
+        reached = _chance_of_reaching(images, level) if level > levels.min() else np.ones(len(past))
+        pooled[:, levels == level] = (reached - past).clip(min=0)[:, None] * _shares_within(images, level)
+        past = reached
+    return pooled
+
+
+def _chance_of_reaching(images: _Images, level: int) -> np.ndarray:
+    """Each case's chance that some image is of this level or worse, by Simes' (1986) rule on the odds.
+
+    Of ``n`` images, the ``k``-th most suspicious has its odds multiplied by ``k / n``, and the largest product stands.
+    So a lone image must be ``n`` times as sure, while images that all agree count as one: they are not independent.
+    """
+    owner = images.owner[images.heard]
+    chances = images.probabilities[images.heard][:, images.levels >= level].sum(axis=1).clip(0, 1)
+    share_as_suspicious = pd.Series(-chances).groupby(owner).rank(method="max", pct=True).to_numpy()
+
+    evidence = share_as_suspicious * chances
+    reached = np.zeros(len(images.cases))
+    np.maximum.at(reached, owner, evidence / (evidence + (1 - chances)))
+    return reached
+
+
+def _shares_within(images: _Images, level: int) -> np.ndarray:
+    """How the classes of one level share it: as the images at that level do, or as supplied labels there do."""
+    own = images.probabilities[:, images.levels == level]
+    voting = images.heard & images.preferring(images.supplied & (images.levels[images.codes] == level))
+    votes = images.sums(own * (own.sum(axis=1) * voting)[:, None]) + 1e-300
+    return votes / votes.sum(axis=1, keepdims=True)
+
+
+def _case_classes(images: _Images, probabilities: np.ndarray) -> np.ndarray:
+    """The likeliest class that an image was called, or a worse one whose lowered threshold the case reaches."""
+    offered = images.has_class(images.heard)
+    likeliest = np.where(offered, probabilities, -1).argmax(axis=1)
+
+    worse = images.levels > images.levels[likeliest][:, None]
+    lifted = offered & worse & (probabilities >= _lowered_thresholds(images))
+    return np.where(lifted.any(axis=1), np.where(lifted, probabilities, -1).argmax(axis=1), likeliest)
+
+
+def _lowered_thresholds(images: _Images) -> np.ndarray:
+    """For each class, the least probability at which ``--sensitivity`` called it over a likelier one, or infinity."""
+    of_call = images.probabilities[np.arange(len(images.codes)), images.codes]
+    lowered = of_call < images.probabilities.max(axis=1)
+
+    thresholds = np.full(len(images.levels), np.inf)
+    np.minimum.at(thresholds, images.codes[lowered], of_call[lowered])
+    return thresholds
+
+
+def _deciding_images(images: _Images, codes: np.ndarray) -> np.ndarray:
+    """Each case's row to look at: the worst that it overruled, or else the best of its own class."""
+    levels = images.levels
+    case_codes = codes[images.owner]
+    overruled = levels[images.codes] > levels[case_codes]
     # Where nothing was found, the image that came nearest to a finding speaks for the case.
-    cleared = (level == 0) & levels.any()
+    cleared = (levels[case_codes] == 0) & levels.any()
 
-    keys = pd.DataFrame(index=table.index)
-    keys["level"] = level
-    keys["votes"] = table.groupby(["case", "label"])["image"].transform("size")
-    keys["trusted"] = np.where(cleared, table["flag"] != "unfamiliar", table["flag"] == "")
-    keys["suspicion"] = np.where(cleared, chances[:, levels > 0].sum(axis=1), chances[np.arange(len(codes)), codes])
-    deciding = table.loc[keys.sort_values(list(keys), ascending=False).index].drop_duplicates("case")
+    of_call = images.probabilities[np.arange(len(case_codes)), images.codes]
+    of_disease = images.probabilities[:, levels > 0].sum(axis=1)
+    keys = pd.DataFrame(
+        {
+            "overruled": np.where(overruled, levels[images.codes], 0),
+            "agrees": images.codes == case_codes,
+            "heard": images.heard,
+            "supplied": images.supplied & ~cleared,
+            "trusted": np.where(cleared, images.flags != "unfamiliar", images.flags == ""),
+            "suspicion": np.where(cleared, of_disease, of_call),
+        }
+    )
+    best_first = keys.sort_values(list(keys), ascending=False).index.to_numpy()
+    _, firsts = np.unique(images.owner[best_first], return_index=True)
+    return best_first[firsts]
 
-    # Sure calls of two classes, of which neither is known to be worse, leave the case in doubt.
-    worst = keys["level"] == keys["level"].groupby(table["case"]).transform("max")
-    sure_classes = table[worst & (table["flag"] == "")].groupby("case")["label"].nunique()
-    torn = deciding["case"].isin(sure_classes.index[sure_classes > 1]) & (deciding["flag"] == "")
-    return deciding.assign(flag=deciding["flag"].mask(torn, "uncertain"))
+
+def _flags(images: _Images, probabilities: np.ndarray, codes: np.ndarray, deciding: np.ndarray) -> np.ndarray:
+    """A case that overruled an image is always ``uncertain``. One that rests on an unfamiliar image says so."""
+    levels = images.levels
+    overruled = levels[images.codes[deciding]] > levels[codes]
+    unfamiliar = images.flags[deciding] == "unfamiliar"
+
+    unsure = probabilities[np.arange(len(codes)), codes] < SURE
+    sure_classes = images.has_class(images.flags == "") & (levels == levels[codes][:, None])
+    # A case is in doubt with no sure call of its level, and with sure calls of two classes of which neither is worse.
+    in_doubt = unsure | (sure_classes.sum(axis=1) != 1)
+    return np.select([overruled, unfamiliar, in_doubt], ["uncertain", "unfamiliar", "uncertain"], "")
