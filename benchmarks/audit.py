@@ -31,7 +31,7 @@ def gains(source, target, rows, model, seed):
     """Labels come from the first 200 images. Gains are on the last 100, and on all with the labelled ones right."""
     y, before = target.y[rows], model.transduction_
     orders = {
-        "queue": most_useful(target.X[rows[:200]], model.label_distributions_[:200], 50),
+        "queue": most_useful(model, target.X[rows[:200]], model.label_distributions_[:200], 50),
         "random": np.random.default_rng(seed).permutation(200),
     }
     for name, order in orders.items():

@@ -5,7 +5,7 @@ The map standardises the features, and damps the directions along which those ch
 Writing other numbers makes another encoder: saved models keep theirs, but files of features no longer match.
 
 The fields are from LC25000 (Borkowski et al. 2019), a Politecnico di Torino course's colon set, EBHI-Seg (Shi et al.
-2023), BreaKHis (Spanhol et al. 2016), BACH (Aresta et al. 2019), HuBMAP, and MoNuSeg (Kumar et al. 2017, 2020).
+2023), BreaKHis (Spanhol et al. 2016) and BACH (Aresta et al. 2019).
 The map holds only means and covariances over all of them.
 """
 
@@ -21,18 +21,16 @@ from benchmarks.common import parser
 from histoshift.features.crops import field_crops, standard_colour, without_glass
 from histoshift.features.embedding import Embedder
 from histoshift.hardware import Hardware
-from histoshift.io.images.opening import open_slide
-from histoshift.io.images.photos import read_image, resize
+from histoshift.io.images.photos import read_image
 from histoshift.networks.recipe import BLOCKS, MAP_FILE, Recipe
 from histoshift.networks.weights import find_encoder
 
 #: A direction in which the changes have a mean square of ``m`` is multiplied by ``1 / sqrt(1 + STRENGTH * m)``.
-STRENGTH = 3
+STRENGTH = 1
 DIRECTIONS = 32
 SIZE = 224
 #: How many fields of each sheet are sampled. A breast photo has six crops.
 SHEETS = {"colon/tampa": 150, "colon/torino": 150, "colon/shenyang": 150, "breast/parana": 80, "breast/porto": 80}
-KIDNEY_FIELDS = 150
 
 # Haematoxylin, eosin and DAB in optical density (Ruifrok and Johnston 2001).
 STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
@@ -78,26 +76,6 @@ def sheet_fields(data, name):
         yield read_image(sheet.parent / image)
 
 
-def kidney_fields(data):
-    rng = np.random.default_rng(0)
-    found = 0
-    with open_slide(data / "kidney" / "hubmap-train.tif") as slide:
-        while found < KIDNEY_FIELDS:
-            box = (rng.integers(slide.width - 300), rng.integers(slide.height - 300), 300, 300)
-            field = slide.read(box, (SIZE, SIZE))
-            if field.mean() < 205 and field.std() > 15:
-                found += 1
-                yield field
-
-
-def nuclei_fields(data):
-    """Each image as a grid of three by three."""
-    for path in sorted((data / "nuclei").glob("*.jpg")):
-        image = resize(read_image(path), 3 * SIZE, 3 * SIZE, "bicubic")
-        for row in np.vsplit(image, 3):
-            yield from np.hsplit(row, 3)
-
-
 def embed_views(network, fields):
     """``(fields, views, width)`` outputs. All the crops of a field are changed alike."""
     rows = []
@@ -136,7 +114,6 @@ def main():
     plain = find_encoder("dinov2-small")
     embedder = Embedder(replace(plain, spec=replace(plain.spec, recipe=Recipe(blocks=BLOCKS))), Hardware())
     fields = {Path(name).name: sheet_fields(options.data, name) for name in SHEETS}
-    fields |= {"hubmap": kidney_fields(options.data), "monuseg": nuclei_fields(options.data)}
 
     options.passes.mkdir(parents=True, exist_ok=True)
     sites = []

@@ -9,7 +9,6 @@ import histoshift
 from histoshift.evaluation.audit import Audit
 from histoshift.evaluation.audit_scores import score_audit
 from histoshift.io.tables.severity import Severity
-from histoshift.methods.label_queue import most_useful
 from histoshift.metrics.audit import draw_sample, stratified_counts, weighted_scores
 from histoshift.report import page
 from histoshift.runs.loading import load_record
@@ -104,12 +103,6 @@ def test_a_rare_disease_needs_more_labels_and_the_audit_says_how_many():
 
     needed = scored(50).labels_for_sensitivity
     assert f"About {needed} labels" in str(scored(50)) and not scored(needed + 2).notes and scored(needed // 2).notes
-
-
-def test_the_queue_prefers_doubt_and_does_not_repeat_itself():
-    rows = np.repeat(np.eye(4), 10, axis=0) + np.random.default_rng(0).normal(0, 0.01, (40, 4))
-    sick = np.repeat([0.5, 0.4, 0.3, 0.001], 10)
-    assert (most_useful(rows, np.column_stack([1 - sick, sick]), 3) // 10).tolist() == [0, 1, 2]
 
 
 def test_the_audit_as_a_sheet(run, sites, tmp_path):

@@ -2,11 +2,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from scipy.optimize import minimize
 
 from histoshift.errors import SettingError
-from histoshift.methods import UDALSP, RobustUDALSP, Unadapted, robust
-from histoshift.methods.calibration import held_out_accuracy, posterior_at_own_mix
+from histoshift.methods import UDALSP, RobustUDALSP, Unadapted
+from histoshift.methods.calibration import posterior_at_own_mix
 from histoshift.metrics.calibration import calibration_error
 from tests.helpers import shifted_blobs
 
@@ -32,39 +31,12 @@ def test_a_rare_class_survives(rare):
     assert (RobustUDALSP().fit(Xs, ys, X_target=Xt).transduction_[yt == rare] == rare).sum() >= 5
 
 
-def test_the_aligned_classifier_minimises_its_stated_objective():
-    rng = np.random.default_rng(0)
-    X, y, _, _ = shifted_blobs(width=6, noise=1.5)
-    weights = rng.uniform(0.5, 2, len(X))
-    shifts = rng.normal(size=(2, 6))
-    means = np.array([X[y == c].mean(0) for c in (0, 1)])
-
-    def objective(v):
-        w, b = v[:-1], v[-1]
-        return 0.1 * weights @ np.logaddexp(0, (1 - 2 * y) * (X @ w + b)) + (w @ w + np.sum((shifts @ w) ** 2)) / 2
-
-    expected = minimize(objective, np.zeros(7)).x[:-1]
-    found = np.diff(robust.aligned_classifier(X, y, weights, means, shifts, 0.1)[0], axis=0)[0]
-    np.testing.assert_allclose(found / np.linalg.norm(found), expected / np.linalg.norm(expected), atol=0.01)
-
-
 def test_copies_count_once():
     Xs, ys, Xt, _ = shifted_blobs(noise=1.0)
     source, target = (np.r_[np.arange(len(rows)), np.zeros(25, int)] for rows in (Xs, Xt))
     plain = RobustUDALSP().fit(Xs, ys, X_target=Xt)
     padded = RobustUDALSP().fit(Xs[source], ys[source], X_target=Xt[target], copies=source, target_copies=target)
     np.testing.assert_allclose(padded.predict_proba(Xt), plain.predict_proba(Xt), atol=0.02)
-
-
-def test_cross_validation_keeps_groups_together():
-    rng = np.random.default_rng(0)
-    groups = np.repeat(np.arange(60), 6)
-    rows = rng.normal(size=(60, 200))[groups]
-    labels = groups % 2
-    ones = np.ones(360)
-
-    assert held_out_accuracy(rows, labels, ones, np.arange(360), 1.0) > 0.95
-    assert held_out_accuracy(rows, labels, ones, groups, 1.0) < 0.7
 
 
 @pytest.mark.parametrize("noise", [0.6, 2.0, 4.0])

@@ -14,8 +14,9 @@ KERNEL = {"support_", "weights_", "n_iter_"}
 NEAREST = {"anchors_", "anchor_codes_", "typical_"}
 PROJECTED = NEAREST | {"projection_"}
 LINEAR = {"coef_", "intercept_"}
-GRAPH = {"centre_", "whitener_", "nodes_", "reach_", "node_scores_", "node_smoothed_", "sampled_"}
-CALIBRATED = {"source_accuracy_", "scale_", "log_prior_"}
+GRAPH = {"centre_", "whitener_", "nodes_", "reach_", "node_scores_", "node_smoothed_", "sampled_", "edge_rate_"}
+KNOWN = {"target_mean_", "known_rows_", "known_weights_"}
+CALIBRATED = {"source_accuracy_", "resemblance_", "slopes_", "biases_"}
 
 # Saved models hold these names, so they must never change.
 STORED = {
@@ -26,7 +27,7 @@ STORED = {
     "MEDA": KERNEL | {"projection_"},
     "OTGL": NEAREST,
     "PGCD": PROJECTED,
-    "RobustUDALSP": LINEAR | GRAPH | CALIBRATED,
+    "RobustUDALSP": LINEAR | GRAPH | KNOWN | CALIBRATED,
     "TCA": PROJECTED,
     "UDALSP": KERNEL,
     "Unadapted": LINEAR,

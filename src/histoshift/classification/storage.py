@@ -51,8 +51,10 @@ def load_predictor(run: StrPath) -> Predictor:
 
         return Predictor(
             method=description["method"],
-            classifier=_load_estimator(description, folder, "classifier"),
-            unadapted=_load_estimator(description, folder, "unadapted") if "unadapted" in description else None,
+            classifier=_load_estimator(description, folder, "classifier", record.format),
+            unadapted=_load_estimator(description, folder, "unadapted", record.format)
+            if "unadapted" in description
+            else None,
             unfamiliar=UnfamiliarCheck.from_stored(_arrays(folder, "screen")),
             severity=Severity(description["ranks"], description["positive"]),
             encoder_name=description["encoder_name"],
@@ -70,10 +72,13 @@ def _save_estimator(estimator: Adapter, folder: Path, role: str) -> dict[str, An
     return {"estimator": type(estimator).__name__} | plain
 
 
-def _load_estimator(description: dict[str, Any], folder: Path, role: str) -> Adapter:
+def _load_estimator(description: dict[str, Any], folder: Path, role: str, stored_format: int) -> Adapter:
     kinds = {name: getattr(methods, name) for name in methods.__all__}
     plain = description[role]
-    return kinds[plain["estimator"]].from_state(plain, _arrays(folder, role))
+    arrays = _arrays(folder, role)
+    if stored_format == 1 and plain["estimator"] == "RobustUDALSP":
+        arrays = format1.migrated_robust(plain, arrays)
+    return kinds[plain["estimator"]].from_state(plain, arrays)
 
 
 def _arrays(folder: Path, name: str) -> Arrays:

@@ -31,8 +31,10 @@ class Ability(Enum):
 
     #: ``fit`` takes ``X_known`` and ``y_known``.
     KNOWN_LABELS = auto()
-    #: ``fit`` takes ``cases``, ``copies`` and ``target_copies``.
+    #: ``fit`` takes ``cases``, ``copies``, ``sites`` and ``target_copies``.
     GROUPS = auto()
+    #: ``fit_summary`` takes a ``SourceSummary`` in place of the source's rows.
+    SOURCE_SUMMARY = auto()
     #: Probabilities are calibrated. It has ``prevalence``, ``sensitivity``, ``positive`` and ``check_settings``.
     CALIBRATION = auto()
     #: It learns no more from over 40,000 target rows than from a sample of that many.
@@ -307,13 +309,8 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         """Check the arguments of ``fit``, set ``classes_``, and return the source, its class numbers and the target."""
         source, labels = validate_data(self, X, y, dtype=FLOATS, ensure_all_finite=False)
         target = self._checked_rows(X_target, "the target")
-        check_classification_targets(labels)
         self.check_size(len(source) + len(target))
-
-        self.classes_, codes = np.unique(labels, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise SettingError("The source has only one class. Give labels of at least two.")
-        check_source(source, codes)
+        self.classes_, codes = source_classes(source, labels)
         return source, codes, target
 
     @contextmanager
@@ -361,6 +358,16 @@ class Adapter(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
     @abstractmethod
     def _scores(self, rows: np.ndarray) -> np.ndarray:
         """``(rows, classes)`` scores for new rows of the target site."""
+
+
+def source_classes(source: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes and each row's number among them. A source that cannot be learnt from is refused."""
+    check_classification_targets(labels)
+    classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise SettingError("The source has only one class. Give labels of at least two.")
+    check_source(source, codes)
+    return classes, codes
 
 
 def content_order(rows: np.ndarray) -> np.ndarray:

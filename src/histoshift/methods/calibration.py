@@ -1,51 +1,36 @@
 """From scores to probabilities, prevalence and thresholds, with no target labels."""
 
+from collections.abc import Iterator
+from functools import reduce
+
 import numpy as np
-import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import ndtr, softmax
 
-from histoshift.methods.kernels import squared_distances
-from histoshift.methods.linear import logistic_regression
-
-# Imagined rows that steady an estimate where the target has few of its own.
-_PRIOR_ROWS, _PRIOR_VARIANCE = 20, 0.25
-_FOLDS = 3
+#: Imagined rows that steady an estimate where the target has few of its own.
+_PRIOR_ROWS = 20
 
 
-def score_variance(scores: np.ndarray, centres: np.ndarray) -> float:
-    """The variance of the target's scores about the source's class centres. The noisier, the less sure the model."""
-    distances, variance = squared_distances(scores, centres), _PRIOR_VARIANCE
-    for _ in range(10):
-        scatter = (softmax(-distances / (2 * variance), axis=1) * distances).sum() / (len(centres) - 1)
-        variance = (scatter + _PRIOR_ROWS * _PRIOR_VARIANCE) / (len(scores) + _PRIOR_ROWS)
-    return variance
+def probabilities_by_draw(scores: np.ndarray, slopes: np.ndarray, biases: np.ndarray) -> Iterator[np.ndarray]:
+    """For each draw, the softmax of ``slope * scores + bias``."""
+    return (softmax(slope * scores + bias, axis=1) for slope, bias in zip(slopes, biases, strict=True))
 
 
-def held_out_accuracy(rows: np.ndarray, codes: np.ndarray, weights: np.ndarray, groups: np.ndarray, C: float) -> float:
-    """The cross-validated accuracy of logistic regression, with each group wholly in one fold."""
-    folds = np.empty(len(rows), int)
-    by_class = np.argsort(codes, kind="stable")
-    folds[by_class] = pd.factorize(groups[by_class])[0] % _FOLDS
-    right = tried = 0.0
-    for held in (folds == fold for fold in range(_FOLDS)):
-        if len(np.unique(codes[~held])) == codes.max() + 1:
-            coef, intercept = logistic_regression(rows[~held], codes[~held], C, weights[~held])
-            right += weights[held] @ ((rows[held] @ coef.T + intercept).argmax(axis=1) == codes[held])
-            tried += weights[held].sum()
-    return (right + 1) / (tried + 2)
+def mean_probabilities(scores: np.ndarray, slopes: np.ndarray, biases: np.ndarray) -> np.ndarray:
+    """The probabilities that allow for every draw."""
+    return reduce(np.add, probabilities_by_draw(scores, slopes, biases)) / len(slopes)
 
 
-def capped_scale(scores: np.ndarray, scale: float, accuracy: float) -> float:
-    """Lower ``scale`` until the softmax of the scaled scores is, on average, no surer than ``accuracy``."""
+def caution(scores: np.ndarray, slopes: np.ndarray, biases: np.ndarray, accuracy: float) -> float:
+    """The factor, at most 1, on the slopes and biases that leaves the calls no surer on average than ``accuracy``."""
 
     def overconfidence(factor: float) -> float:
-        return softmax(factor * scores, axis=1).max(axis=1).mean() - accuracy
+        return mean_probabilities(scores, factor * slopes, factor * biases).max(axis=1).mean() - accuracy
 
-    least = scale / 100
-    if overconfidence(scale) <= 0:
-        return scale
-    return least if overconfidence(least) >= 0 else brentq(overconfidence, least, scale)
+    least = 0.01
+    if overconfidence(1) <= 0:
+        return 1.0
+    return least if overconfidence(least) >= 0 else brentq(overconfidence, least, 1, xtol=1e-3)
 
 
 def tempered_prior(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:

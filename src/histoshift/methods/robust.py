@@ -1,47 +1,56 @@
 """UDALSP's two ideas, aligned classes and preserved local structure, with no assumption about the mix of classes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.sparse.linalg import cg
 from scipy.special import expit, logit, softmax
 
 from histoshift.errors import SettingError
-from histoshift.methods.base import Ability, Adapter, Schema, content_order, even_sample, group_means, one_hot
+from histoshift.methods.base import Ability, Adapter, Schema, content_order, one_hot
 from histoshift.methods.calibration import (
-    capped_scale,
-    held_out_accuracy,
+    caution,
+    mean_probabilities,
     operating_point,
     posterior_at_own_mix,
-    score_variance,
+    probabilities_by_draw,
     tempered_prior,
 )
+from histoshift.methods.discriminant import Discriminant, class_shifts
 from histoshift.methods.extremes import ordinary_rows, refuse_rows
-from histoshift.methods.kernels import graph_of, largest, squared_distances, unit_rows
-from histoshift.methods.linear import logistic_regression
+from histoshift.methods.kernels import graph_of, largest, unit_rows
+from histoshift.methods.known_rows import correction_weights, likeness, with_new_classes
+from histoshift.methods.offsets import calibrate
 from histoshift.methods.pipelines import refuse_untransformed
+from histoshift.methods.resemblance import FOREIGN
+from histoshift.methods.source_summary import DEFAULT_C, SourceSummary, ridge
+from histoshift.methods.target_graph import (
+    choose_nodes,
+    mutual_graph,
+    regained_contrast,
+    smooth,
+    squared_gaps,
+    weakened,
+)
 
-_SAMPLED_A_NODE = 10
 _ROWS_PER_NEIGHBOUR = 12
-_EVIDENCE_ROWS = 50
-_KNOWN_WEIGHT = 10.0
-_KNOWN_PULL = 30.0
+_LEAST_PROBABILITY = 1e-300
 
 
 class RobustUDALSP(Adapter):
-    """A linear classifier that is blind to each class's shift between sites, smoothed over the target's own graph.
+    """A linear classifier, smoothed over the target's own graph, whose boundary allows for a shift of all the scores.
 
     Time and memory are linear in the number of rows. ``docs/methods.md`` explains the steps.
 
     Parameters
     ----------
     C : float
-        The inverse strength of the logistic regression's penalty.
+        The inverse strength of the classifier's penalty.
     whitening : float
-        How far directions that vary within the source's classes are damped.
+        How far directions that vary within the source's classes are damped in the graph.
     alpha : float
         The weight of the alignment.
     p : int
@@ -49,9 +58,10 @@ class RobustUDALSP(Adapter):
     anchor : float
         The weight of a row's own score against that of one linked row.
     edge : float
-        How fast a link weakens as its two ends' scores differ. This is what lets a rare class survive.
+        How fast a link weakens as its two ends' scores differ, against the usual difference. This is what lets a rare
+        class survive.
     max_iter : int
-        Rounds of alignment.
+        Rounds of alignment, each of which makes the classifier blind to the shift of each class as it is then called.
     max_nodes : int
         The target's graph has at most this many nodes. A larger target is sampled evenly, and every other row is
         placed on that graph as a new row is. ``sampled_`` says whether that happened.
@@ -62,6 +72,13 @@ class RobustUDALSP(Adapter):
     positive : label, optional
         The class that ``sensitivity`` is about; by default the last.
 
+    Attributes
+    ----------
+    source_accuracy_ : float
+        The source's held-out accuracy. The calls are no surer than this on average.
+    resemblance_ : float
+        How like the source's tissue the target is, from 0 to about 1. NaN if it is too small to say.
+
     Examples
     --------
     >>> model = RobustUDALSP().fit([[0, 1], [0, 2], [3, 1], [3, 2]], list("aabb"), X_target=[[0.5, 4], [0, 5]])
@@ -69,7 +86,9 @@ class RobustUDALSP(Adapter):
     ['a', 'a']
     """
 
-    supports = frozenset({Ability.KNOWN_LABELS, Ability.GROUPS, Ability.CALIBRATION, Ability.SAMPLED_TARGET})
+    supports = frozenset(
+        {Ability.KNOWN_LABELS, Ability.GROUPS, Ability.SOURCE_SUMMARY, Ability.CALIBRATION, Ability.SAMPLED_TARGET}
+    )
     stored: ClassVar[Schema] = {
         **Adapter.stored,
         "centre_": "centre_",
@@ -78,12 +97,17 @@ class RobustUDALSP(Adapter):
         "intercept_": "intercept_",
         "nodes_": "nodes_",
         "reach_": "reach_",
+        "edge_rate_": "edge_rate_",
         "node_scores_": "node_scores_",
         "node_smoothed_": "node_smoothed_",
         "sampled_": "sampled_",
+        "target_mean_": "target_mean_",
+        "known_rows_": "known_rows_",
+        "known_weights_": "known_weights_",
+        "slopes_": "slopes_",
+        "biases_": "biases_",
         "source_accuracy_": "source_accuracy_",
-        "scale_": "scale_",
-        "log_prior_": "log_prior_",
+        "resemblance_": "resemblance_",
     }
     #: These are set by a ``sensitivity``.
     stored_if_set: ClassVar[Schema] = {
@@ -94,14 +118,14 @@ class RobustUDALSP(Adapter):
 
     def __init__(
         self,
-        C: float = 0.01,
-        whitening: float = 0.3,
+        C: float = DEFAULT_C,
+        whitening: float = 1.0,
         alpha: float = 1.0,
         p: int = 16,
-        anchor: float = 0.3,
-        edge: float = 3.0,
-        max_iter: int = 1,
-        max_nodes: int = 4000,
+        anchor: float = 0.12,
+        edge: float = 0.5,
+        max_iter: int = 0,
+        max_nodes: int = 1500,
         prevalence: Mapping[Any, float] | None = None,
         sensitivity: float | None = None,
         positive: Any = None,
@@ -126,33 +150,79 @@ class RobustUDALSP(Adapter):
         X_target: ArrayLike,
         cases: ArrayLike | None = None,
         copies: ArrayLike | None = None,
+        sites: ArrayLike | None = None,
         target_copies: ArrayLike | None = None,
         X_known: ArrayLike | None = None,
         y_known: ArrayLike | None = None,
     ) -> Self:
-        """Fit on ``X`` with labels ``y``, and ``X_target``.
+        """Learn to classify the target site.
 
-        ``copies`` and ``target_copies`` give near-duplicate rows one id, and each such group then counts once.
-        Source rows that share an id in ``cases`` (by default ``copies``) stay together in cross-validation.
-        ``X_known`` and ``y_known`` are a few rows of the target site whose labels are supplied on purpose.
+        Parameters
+        ----------
+        X : (source rows, width)
+            Features of the source.
+        y : (source rows,)
+            Their labels, of at least two classes.
+        X_target : (target rows, width)
+            Features of the target site, with no labels.
+        cases : (source rows,), optional
+            Rows that share an id stay together in cross-validation. By default these are the ``copies``.
+        copies, target_copies : one id a row, optional
+            Near-duplicate rows share an id, and each such group then counts once.
+        sites : (source rows,), optional
+            Where each row came from. What differs between these is discounted.
+        X_known, y_known : optional
+            A few rows of the target site, and the labels that were supplied for them. A label may name a new class.
+
+        Returns
+        -------
+        RobustUDALSP
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> X, y = [[0, 1], [0, 2], [3, 1], [3, 2]], list("aabb")
+        >>> model = RobustUDALSP().fit(X, y, X_target=[[2, 4], [5, 5]], X_known=[[2, 5], [5, 4]], y_known=["a", "b"])
+        >>> model.transduction_.tolist()
+        ['a', 'b']
         """
         refuse_untransformed(X_target=X_target, X_known=X_known)
         source, codes, target = self._checked(X, y, X_target)
-        self.check_settings(self.classes_.tolist())
-        known = self._checked_known(X_known, y_known, source, target)
-
-        weights = np.ones(len(source))
-        if copies is not None:
-            _, groups, sizes = np.unique(copies, return_inverse=True, return_counts=True)
-            weights /= sizes[groups]
-        order = content_order(source)
-        cases = np.asarray(next(ids for ids in (cases, copies, np.arange(len(source))) if ids is not None))
-
-        ordinary = ordinary_rows(source, target)
-        nodes, self.sampled_ = _nodes(target, ordinary, target_copies, self.max_nodes)
         with self._solving():
-            self._learn(source[order], codes[order], weights[order], cases[order], nodes, *known)
-            return self._label_target(target)
+            summary = SourceSummary.of(source, self.classes_[codes], cases=cases, copies=copies, sites=sites)
+        return self._adapt(summary, target, target_copies, X_known, y_known)
+
+    def fit_summary(
+        self,
+        summary: SourceSummary,
+        *,
+        X_target: ArrayLike,
+        target_copies: ArrayLike | None = None,
+        X_known: ArrayLike | None = None,
+        y_known: ArrayLike | None = None,
+    ) -> Self:
+        """Do as ``fit`` does, with no row of the source. It is quick enough to repeat after each new label.
+
+        Parameters
+        ----------
+        summary : SourceSummary
+            What ``SourceSummary.of`` made of the source.
+        X_target, target_copies, X_known, y_known
+            As for ``fit``.
+
+        Returns
+        -------
+        RobustUDALSP
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> summary = SourceSummary.of([[0, 1], [0, 2], [3, 1], [3, 2]], list("aabb"))
+        >>> RobustUDALSP().fit_summary(summary, X_target=[[0.5, 4], [3, 5]]).transduction_.tolist()
+        ['a', 'b']
+        """
+        self.n_features_in_ = len(summary.centre)
+        return self._adapt(summary, self._checked_rows(X_target, "the target"), target_copies, X_known, y_known)
 
     def check_settings(self, classes: list) -> None:
         """Refuse settings that cannot work with these classes. ``fit`` does so too."""
@@ -169,68 +239,172 @@ class RobustUDALSP(Adapter):
         called = probabilities[:, self.positive_] >= self.threshold_
         return self.classes_[np.where(called, self.positive_, others.argmax(axis=1))]
 
-    def _learn(
+    def predict_draws(self, X: ArrayLike) -> np.ndarray:
+        """Give the probabilities under each of the boundaries that the target leaves equally likely.
+
+        Parameters
+        ----------
+        X : (rows, width)
+            Features of the target site.
+
+        Returns
+        -------
+        (draws, rows, classes)
+            Their mean over the draws is ``predict_proba(X)``. Where draws disagree, a label would settle it.
+
+        Examples
+        --------
+        >>> model = RobustUDALSP().fit([[0, 1], [0, 2], [3, 1], [3, 2]], list("aabb"), X_target=[[0.5, 4], [0, 5]])
+        >>> model.predict_draws([[1, 4]]).shape
+        (64, 1, 2)
+        """
+        smoothed = self._smoothed(self._checked_rows(X, "X").astype(np.float64))
+        return np.stack(list(probabilities_by_draw(smoothed, self.slopes_, self.biases_)))
+
+    def _adapt(
         self,
-        source: np.ndarray,
-        codes: np.ndarray,
-        weights: np.ndarray,
-        cases: np.ndarray,
-        nodes: np.ndarray,
-        known: np.ndarray,
-        known_codes: np.ndarray,
-    ) -> None:
-        members = one_hot(codes, len(self.classes_)) * weights[:, None]
-        members /= members.sum(axis=0)
-        self.centre_, self.whitener_ = within_class_whitener(source, members, self.whitening)
-        labelled = self._whiten(np.vstack([source, known], dtype=source.dtype))
-        means = members.T.astype(labelled.dtype) @ labelled[: len(source)]
-        balanced = members.sum(axis=1) * weights.sum() / len(self.classes_)
-        problem = labelled, np.r_[codes, known_codes], np.r_[balanced, _known_weights(known_codes)]
-        nodes = self._whiten(np.vstack([nodes, known]))
+        summary: SourceSummary,
+        target: np.ndarray,
+        copies: ArrayLike | None,
+        X_known: ArrayLike | None,
+        y_known: ArrayLike | None,
+    ) -> Self:
+        known, known_codes = self._checked_known(X_known, y_known, summary, target)
+        self.check_settings(self.classes_.tolist())
+
+        nodes, self.sampled_ = choose_nodes(target, ordinary_rows(summary.outline(), target), copies, self.max_nodes)
+        with self._solving():
+            self._learn(summary, np.vstack([nodes, known]), known_codes)
+            return self._label_target(target)
+
+    def _learn(self, summary: SourceSummary, nodes: np.ndarray, known_codes: np.ndarray) -> None:
+        """The last of the ``nodes`` have the ``known_codes``."""
+        self.source_accuracy_ = summary.accuracy
+        self.resemblance_ = summary.resemblance(nodes)
+
+        damping = 1 / np.sqrt(1 + self.whitening * summary.variances)
+        self.centre_ = summary.centre
+        self.whitener_ = (summary.basis * damping).astype(summary.basis.dtype)
+        nodes = self._whiten(nodes.astype(np.float64))
+        self.target_mean_ = nodes.mean(axis=0)
         self.nodes_ = unit_rows(nodes).astype(np.float32)
         graph, self.reach_ = mutual_graph(self.nodes_, self._neighbours())
-        shifts = np.zeros((0, nodes.shape[1]))
-        for step in range(self.max_iter + 1):
-            self.coef_, self.intercept_ = aligned_classifier(*problem, means, np.sqrt(self.alpha) * shifts, self.C)
-            centres = means @ self.coef_.T + self.intercept_
-            self.node_scores_ = nodes @ self.coef_.T + self.intercept_
-            pull, wanted = np.full(len(nodes), float(self.anchor)), self.node_scores_.copy()
-            pull[len(nodes) - len(known) :], wanted[len(nodes) - len(known) :] = _KNOWN_PULL, centres[known_codes]
-            self.node_smoothed_ = smooth(self._weakened(graph, self.node_scores_), wanted, pull)
-            if step == 0:
-                variance, first = score_variance(self.node_scores_, centres), self.node_smoothed_.argmax(axis=1)
+
+        linear = self._aligned_classifier(summary, damping, graph, nodes, known_codes)
+        self.coef_, self.intercept_ = linear.coef, linear.intercept
+        contrast = regained_contrast(self.node_smoothed_, self.node_scores_)
+        middle = self.node_smoothed_.mean(axis=0)
+        scores = middle + contrast * (self.node_smoothed_ - middle)
+
+        noise = 2 * (self.node_scores_ - scores).var(axis=0).sum() / (len(self.classes_) - 1)
+        shares = self._shares(self.classes_.tolist())
+        found = calibrate(scores, linear.gaps, known_codes, noise, shares if self.prevalence else None)
+        self.slopes_ = contrast * found.slopes
+        self.biases_ = found.slopes[:, None] * ((1 - contrast) * middle - found.offsets)
+
+        known = slice(len(nodes) - len(known_codes), None)
+        self.known_rows_ = nodes[known] - self.target_mean_
+        self.known_weights_ = correction_weights(self.known_rows_, known_codes, scores[known], linear.gaps, found)
+        if len(known_codes):
+            self._smooth_nodes(graph, self._own_scores(nodes))
+
+        self._cap_confidence()
+        self._apply_aims(shares)
+
+    def _aligned_classifier(
+        self,
+        summary: SourceSummary,
+        damping: np.ndarray,
+        graph: sparse.csr_array,
+        nodes: np.ndarray,
+        known_codes: np.ndarray,
+    ) -> Discriminant:
+        """The linear classifier for rows whitened by ``damping``. It leaves the nodes scored and smoothed."""
+        variances = (summary.variances + ridge(self.C, summary.size)) * damping**2
+        in_source = np.isin(self.classes_, summary.classes)
+        known = nodes[len(nodes) - len(known_codes) :]
+        by_class = [known[known_codes == code] for code in range(len(in_source))]
+        means, site_shift = with_new_classes(summary.means * damping, in_source, variances, nodes, by_class)
+
+        shifts = np.zeros((0, len(variances)))
+        for _ in range(self.max_iter + 1):
+            linear = Discriminant.of(means, variances, np.sqrt(self.alpha) * shifts)
+            # A new class was seen only at the target, and must not gain from the site's own shift.
+            gain = (linear.coef - linear.coef[in_source].mean(axis=0)) @ site_shift
+            linear = replace(linear, intercept=linear.intercept - np.where(in_source, 0, gain))
+
+            self._smooth_nodes(graph, linear.scores(nodes))
             shifts = class_shifts(nodes, self.node_smoothed_.argmax(axis=1), means)
-        # Alignment pulls rows to their own pseudo-labels, so the model's confidence is capped by outside evidence.
-        agreement = np.mean(first == self.node_smoothed_.argmax(axis=1))
-        self.source_accuracy_ = held_out_accuracy(labelled[: len(source)], codes, balanced, cases, self.C)
-        self.scale_ = capped_scale(self.node_smoothed_, np.sqrt(2) / variance, agreement * self.source_accuracy_)
-        self.log_prior_ = tempered_prior(self.scale_ * self.node_smoothed_, self._shares(self.classes_.tolist()))
-        if self.sensitivity is not None:
-            self._set_threshold(self.sensitivity, np.sqrt(2) / self.scale_)
+        return linear
+
+    def _smooth_nodes(self, graph: sparse.csr_array, scores: np.ndarray) -> None:
+        usual_gap = squared_gaps(graph, scores, scores).sum() / max(graph.nnz, 1)
+        self.edge_rate_ = self.edge / (usual_gap + 1e-6)
+        self.node_scores_ = scores
+        self.node_smoothed_ = smooth(weakened(graph, scores, scores, self.edge_rate_), scores, self.anchor)
+
+    def _cap_confidence(self) -> None:
+        """Be no surer than the source's own held-out rows warrant. On other tissue, go half way to a guess."""
+        ceiling = self.source_accuracy_
+        if self.resemblance_ < FOREIGN:
+            ceiling = (ceiling + 1 / len(self.classes_)) / 2
+
+        factor = caution(self.node_smoothed_, self.slopes_, self.biases_, ceiling)
+        self.slopes_ *= factor
+        self.biases_ *= factor
+
+    def _apply_aims(self, shares: np.ndarray) -> None:
+        """Lean towards a given prevalence, and set the threshold for a given sensitivity."""
+        even = self._log_probabilities(self.node_smoothed_)
+        log_prior = tempered_prior(even, shares) if self.prevalence else np.zeros(len(shares))
+        self.biases_ += log_prior
+        if self.sensitivity is None:
+            return
+
+        classes = self.classes_.tolist()
+        self.positive_ = len(classes) - 1 if self.positive is None else _code(self.positive, classes, "positive")
+        odds = self._positive_odds(self._log_probabilities(self.node_smoothed_))
+        chances = posterior_at_own_mix(np.exp(even))[:, self.positive_]
+
+        # Calibrated log-odds have a variance of twice their mean.
+        typical = np.abs(self._positive_odds(even)).mean() + 1e-9
+        mean = typical + self._positive_odds(log_prior[None])[0]
+        self.threshold_ = expit(operating_point(odds, chances, mean, np.sqrt(2 * typical), self.sensitivity))
+        self.expected_positives_ = chances.sum()
+
+    def _positive_odds(self, logits: np.ndarray) -> np.ndarray:
+        return logit(softmax(logits, axis=1)[:, self.positive_].clip(1e-12, 1 - 1e-12))
 
     def _scores(self, rows: np.ndarray) -> np.ndarray:
-        """Smooth each row's score as if it alone had been added to the graph."""
+        return self._log_probabilities(self._smoothed(rows))
+
+    def _log_probabilities(self, smoothed: np.ndarray) -> np.ndarray:
+        return np.log(mean_probabilities(smoothed, self.slopes_, self.biases_).clip(min=_LEAST_PROBABILITY))
+
+    def _smoothed(self, rows: np.ndarray) -> np.ndarray:
+        """Smooth each row's scores as if it alone had been added to the graph."""
         rows = self._whiten(rows)
-        own = rows @ self.coef_.T + self.intercept_
+        own = self._own_scores(rows)
         cosines = unit_rows(rows) @ self.nodes_.T.astype(np.float64)
         near = largest(cosines, self._neighbours() + 1)
+
         # The margin keeps a node's own farthest link when the same row comes again, whatever the rounding.
         mutual = np.take_along_axis(cosines, near, axis=1) >= self.reach_[near] - 1e-5
-        links = self._weakened(graph_of(near, mutual.astype(float), len(self.nodes_)), own)
-        smoothed = (self.anchor * own + links @ self.node_smoothed_) / (self.anchor + links.sum(axis=1))[:, None]
-        return self.scale_ * smoothed + self.log_prior_
+        links = weakened(
+            graph_of(near, mutual.astype(float), len(self.nodes_)), own, self.node_scores_, self.edge_rate_
+        )
+        return (self.anchor * own + links @ self.node_smoothed_) / (self.anchor + links.sum(axis=1))[:, None]
+
+    def _own_scores(self, whitened: np.ndarray) -> np.ndarray:
+        """The linear scores, corrected near the labelled rows."""
+        corrections = likeness(whitened - self.target_mean_, self.known_rows_) @ self.known_weights_
+        return whitened @ self.coef_.T + self.intercept_ + corrections
 
     def _whiten(self, rows: np.ndarray) -> np.ndarray:
-        return (rows - self.centre_.astype(rows.dtype)) @ self.whitener_.astype(rows.dtype, copy=False)
+        return (rows - self.centre_) @ self.whitener_.astype(np.float64, copy=False)
 
     def _neighbours(self) -> int:
         return min(self.p, len(self.nodes_) // _ROWS_PER_NEIGHBOUR)
-
-    def _weakened(self, graph: sparse.csr_array, scores: np.ndarray) -> sparse.csr_array:
-        """Links from rows with these ``scores`` to the nodes, weakened where the two ends disagree."""
-        links = graph.tocoo()
-        gaps = ((scores[links.row] - self.node_scores_[links.col]) ** 2).sum(axis=1)
-        return sparse.csr_array((links.data * np.exp(-self.edge * gaps), links.coords), shape=graph.shape)
 
     def _shares(self, classes: list) -> np.ndarray:
         given = {_code(name, classes, "prevalence"): share for name, share in (self.prevalence or {}).items()}
@@ -239,103 +413,32 @@ class RobustUDALSP(Adapter):
             raise SettingError("The prevalence must be shares from 0 to 1, such as 0.1, that add up to 1 at most.")
         return np.array([given.get(code, rest / max(left, 1)) for code in range(len(classes))])
 
-    def _set_threshold(self, sensitivity: float, variance: float) -> None:
-        classes = self.classes_.tolist()
-        self.positive_ = len(classes) - 1 if self.positive is None else _code(self.positive, classes, "positive")
-        scores = self.scale_ * self.node_smoothed_
-        odds = logit(softmax(scores + self.log_prior_, axis=1)[:, self.positive_].clip(1e-12, 1 - 1e-12))
-        chances = posterior_at_own_mix(softmax(scores, axis=1))[:, self.positive_]
-        prior_odds = logit(softmax(self.log_prior_)[self.positive_])
-        self.threshold_ = expit(
-            operating_point(odds, chances, 2 / variance + prior_odds, 2 / np.sqrt(variance), sensitivity)
-        )
-        self.expected_positives_ = chances.sum()
-
     def _checked_known(
-        self, X: ArrayLike | None, y: ArrayLike | None, source: np.ndarray, target: np.ndarray
+        self, X: ArrayLike | None, y: ArrayLike | None, summary: SourceSummary, target: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Set ``classes_``, and return the known rows and their class numbers."""
         labels = np.asarray([] if y is None else y).tolist()
-        codes = np.array([_code(name, self.classes_.tolist(), "y_known") for name in labels], int)
+        try:
+            classes = sorted({*summary.classes.tolist(), *labels})
+        except TypeError as error:
+            raise SettingError(
+                f"y_known must be labels of the same type as the source's, {summary.classes}."
+            ) from error
+        self.classes_ = summary.classes if len(classes) == len(summary.classes) else np.array(classes)
+        codes = np.array([classes.index(label) for label in labels], int)
+
         rows = np.zeros((0, self.n_features_in_), np.float32) if X is None else self._checked_rows(X, "X_known")
         if len(rows) != len(codes):
             raise SettingError("X_known and y_known must have the same number of rows.")
         if len(rows):
-            wild = ~ordinary_rows(source, np.vstack([rows, target]))[: len(rows)]
+            wild = ~ordinary_rows(summary.outline(), np.vstack([rows, target]))[: len(rows)]
             refuse_rows(wild, "X_known", "values far beyond the other rows'")
 
         order = content_order(rows)
         return rows[order], codes[order]
 
 
-def within_class_whitener(source: np.ndarray, members: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
-    """The centre and matrix that standardise rows, then damp the directions in which a class varies within itself.
-
-    ``members`` is ``(rows, classes)``, each column summing to 1, so that every class counts the same.
-    """
-    weights = members.mean(axis=1).astype(source.dtype)
-    means = members.T.astype(source.dtype) @ source
-    residuals = (source - means[members.argmax(axis=1)]) * np.sqrt(weights)[:, None]
-    within = (residuals.T @ residuals).astype(np.float64)
-    total = np.diag(within) + means.var(axis=0)
-    # The floor keeps a feature that is nearly silent in the source from drowning the rest in the target.
-    spread = np.sqrt(total + 0.01 * total.mean() + 1e-30)
-    variances, directions = np.linalg.eigh(within / spread / spread[:, None])
-    whitener = directions / spread[:, None] / np.sqrt(1 + strength * variances.clip(min=0))
-    return means.mean(axis=0), whitener.astype(source.dtype)
-
-
-def class_shifts(target: np.ndarray, pseudo: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """How far each class has moved from its source mean, shrunk towards zero where few rows show it."""
-    members = one_hot(pseudo, len(means))
-    counts = members.sum(axis=0)[:, None]
-    return (members.T @ target - counts * means) / (counts + _EVIDENCE_ROWS)
-
-
-def aligned_classifier(
-    rows: np.ndarray, codes: np.ndarray, weights: np.ndarray, means: np.ndarray, shifts: np.ndarray, C: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Logistic regression with the extra penalty ``|shifts @ w|^2``: UDALSP's equation 4 without its ``c = 0`` term.
-
-    Scores are scaled so that the classes' means are 2 apart.
-    """
-    _, lengths, axes = np.linalg.svd(shifts, full_matrices=False)
-    cut = ((1 - 1 / np.sqrt(1 + lengths**2))[:, None] * axes).astype(rows.dtype)
-    coef, intercept = logistic_regression(rows - rows @ axes.T.astype(rows.dtype) @ cut, codes, C, weights)
-    coef = coef - coef @ axes.T @ cut
-    centres = means @ coef.T
-    apart = np.sqrt(squared_distances(centres, centres).sum() / (len(means) * (len(means) - 1))) + 1e-12
-    return 2 * coef / apart, 2 * intercept / apart
-
-
-def mutual_graph(unit: np.ndarray, count: int) -> tuple[sparse.csr_array, np.ndarray]:
-    """Links between rows that are among each other's ``count`` nearest, and the cosine that each row reaches to."""
-    cosines = unit @ unit.T
-    near = largest(cosines, count, skip_diagonal=True)
-    directed = graph_of(near, np.ones(near.shape), len(unit))
-    return directed.minimum(directed.T), np.take_along_axis(cosines, near, axis=1).min(axis=1, initial=1)
-
-
-def smooth(graph: sparse.csr_array, scores: np.ndarray, pull: np.ndarray) -> np.ndarray:
-    """Minimise UDALSP's equation 6 over the target's graph plus ``pull * (change of score)^2``."""
-    system = sparse.diags_array(graph.sum(axis=1) + pull) - graph
-    return np.column_stack([cg(system, pull * column, rtol=1e-10)[0] for column in scores.T])
-
-
-def _nodes(target: np.ndarray, ordinary: np.ndarray, copies: ArrayLike | None, most: int) -> tuple[np.ndarray, bool]:
-    """Each group of copies among the ``ordinary`` rows as one row, and whether these are only a sample."""
-    candidates = target if ordinary.all() else target[ordinary]
-    rows = np.flatnonzero(ordinary)[even_sample(candidates, _SAMPLED_A_NODE * most)]
-    distinct = target[rows] if copies is None else group_means(target[rows], np.asarray(copies)[rows])
-    return distinct[even_sample(distinct, most)], len(distinct) > most or len(rows) < len(candidates)
-
-
 def _code(name: Any, classes: list, role: str) -> int:
     if name not in classes:
         raise SettingError(f"{role} names '{name}', which is not among the classes {classes}.")
     return classes.index(name)
-
-
-def _known_weights(codes: np.ndarray) -> np.ndarray:
-    """Every class's labels weigh the same in all, so that a random sample does not vote a rare class down."""
-    counts = np.bincount(codes)[codes]
-    return _KNOWN_WEIGHT * counts.min() / counts if len(set(codes)) > 1 else np.ones(len(codes))

@@ -12,7 +12,7 @@ from histoshift.io.arrays import pack
 from histoshift.io.files import write_bytes
 from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.tables.sheets import read_sheet, write_table
-from histoshift.methods.base import group_means
+from histoshift.methods.base import Adapter, group_means
 from histoshift.methods.kernels import largest, unit_rows
 from histoshift.methods.label_queue import most_useful
 from histoshift.runs.folder import Run
@@ -49,28 +49,27 @@ class Sources:
 
 def write_browsing(
     run: Run,
-    classes: list[str],
+    model: Adapter,
     sources: Sources | None,
     images: EmbeddedSet,
     table: pd.DataFrame,
     copies: np.ndarray,
     by_tile: np.ndarray | None,
 ) -> None:
-    """Write ``queue.csv`` and, given ``sources``, ``nearest.csv``. Features with no images have nothing to show.
+    """Write ``queue.csv`` and, given ``sources``, ``nearest.csv``.
 
     Given probabilities ``by_tile``, an image is matched by the tile that is surest of its class: a focus, not the mean.
     """
-    if not images.has_pixels:
-        return
     rows = _of_images(images)
+    classes = model.classes_.tolist()
 
     askable = (table["known"] == "") & ~table["reason"].isin(["blank", "blurred"]) & (images.column("split") != "test")
     usable = np.flatnonzero(askable & ~pd.Series(copies).duplicated())
     probabilities = table[[f"p_{name}" for name in classes]].to_numpy()
-    queue = usable[most_useful(rows[usable], probabilities[usable], _QUEUE)] if len(usable) else usable
+    queue = usable[most_useful(model, rows[usable], probabilities[usable], _QUEUE)] if len(usable) else usable
     write_table(run.draft / "queue.csv", table[["image"]].iloc[queue])
 
-    if sources is None:
+    if sources is None or not images.has_pixels:
         return
     if by_tile is not None:
         called = zip(images.tiles.by_image(), pd.Index(classes).get_indexer(table["label"]), strict=True)

@@ -105,7 +105,7 @@ def write_findings(
     cases = _write_cases(run, calls)
 
     by_tile = calls.predictor.classifier.predict_proba(calls.images.tiles.values) if calls.tiled else None
-    write_browsing(run, record.classes, sources, calls.images, calls.table, calls.copies, by_tile)
+    write_browsing(run, calls.predictor.classifier, sources, calls.images, calls.table, calls.copies, by_tile)
     heat_maps = [] if by_tile is None else write_tiles(run, calls.predictor, calls.images, by_tile)
 
     write_classification_report(run.draft, record, calls.images, calls.table, cases, figures | {"heat_maps": heat_maps})

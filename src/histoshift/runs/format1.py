@@ -4,6 +4,9 @@ import re
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
+from histoshift.io.arrays import Arrays
 from histoshift.io.tables.labels import fold
 from histoshift.io.tables.severity import Severity
 
@@ -39,6 +42,23 @@ def migrated_record(stored: dict[str, Any]) -> dict[str, Any]:
 def migrated_classifier(stored: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     """A ``model.json``, of a run that had these ``settings``."""
     return stored | asdict(stored_severity(stored["classifier"]["classes"], stored["positive"], settings))
+
+
+def migrated_robust(plain: dict[str, Any], arrays: Arrays) -> Arrays:
+    """The arrays of a ``RobustUDALSP`` that ``plain`` describes.
+
+    It had one boundary and no draws, an ``edge`` in absolute units, and no correction near labelled rows.
+    """
+    classes, width = arrays["coef_"].shape
+    return arrays | {
+        "slopes_": arrays["scale_"].reshape(1),
+        "biases_": arrays["log_prior_"].reshape(1, classes),
+        "edge_rate_": np.asarray(float(plain["params"]["edge"])),
+        "target_mean_": np.zeros(width),
+        "known_rows_": np.zeros((0, width)),
+        "known_weights_": np.zeros((0, classes)),
+        "resemblance_": np.asarray(np.nan),
+    }
 
 
 def stored_severity(classes: list[str], positive: str | None, settings: dict[str, Any]) -> Severity:
