@@ -56,11 +56,19 @@ def test_specificity_holds_as_images_grow_and_one_clear_image_is_still_found(siz
 
 def test_the_odds_against_a_case_are_simes_combination_of_those_against_its_images():
     chances = np.random.default_rng(0).uniform(0.5, 0.999, (30, 7))
+    chances[:, :2] = 0.55, 0.9
     against = false_discovery_control((1 - chances) / chances, axis=1).min(axis=1)
 
     cases = cases_of(chances)
     assert cases["p_malignant"].to_numpy() == pytest.approx(1 / (1 + against), abs=1e-6)
     assert cases["p_benign"].to_numpy() == pytest.approx(against / (1 + against), abs=1e-6)
+
+
+@pytest.mark.parametrize("size", SIZES[1:])
+def test_a_cautious_model_still_finds_an_image_that_is_as_sure_as_the_rest(size):
+    rest = np.random.default_rng(0).uniform(0.38, 0.42, size - 1)
+    assert call_of(images([0.6, *rest])) == ("malignant", "0.png", "uncertain")
+    assert call_of(images([0.51, *rest])) == ("benign", "0.png", "uncertain")
 
 
 @pytest.mark.parametrize("chance", [0.02, 0.4, 0.6, 0.95])

@@ -92,7 +92,8 @@ def _case_probabilities(images: _Images) -> np.ndarray:
     past = np.zeros(len(images.cases))
     for level in np.unique(levels)[::-1]:
         reached = _chance_of_reaching(images, level) if level > levels.min() else np.ones(len(past))
-        pooled[:, levels == level] = (reached - past).clip(min=0)[:, None] * _shares_within(images, level)
+        reached = np.maximum(reached, past)
+        pooled[:, levels == level] = (reached - past)[:, None] * _shares_within(images, level)
         past = reached
     return pooled
 
@@ -107,10 +108,21 @@ def _chance_of_reaching(images: _Images, level: int) -> np.ndarray:
     chances = images.probabilities[images.heard][:, images.levels >= level].sum(axis=1).clip(0, 1)
     share_as_suspicious = pd.Series(-chances).groupby(owner).rank(method="max", pct=True).to_numpy()
 
-    evidence = share_as_suspicious * chances
+    evidence = np.maximum(share_as_suspicious, _least_factor(chances, owner)) * chances
     reached = np.zeros(len(images.cases))
     np.maximum.at(reached, owner, evidence / (evidence + (1 - chances)))
     return reached
+
+
+def _least_factor(chances: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """For each image, the odds of its case's least sure call over those of its surest. No discount goes below this.
+
+    A false alarm is less sure than the calls around it. Where all are about equally sure, their odds show only the
+    model's caution, as with a small source or an uncalibrated method, and a lone finding could never meet the demand.
+    """
+    bounded = chances.clip(10.0**-_DECIMALS, 1 - 10.0**-_DECIMALS)
+    odds = pd.Series(np.maximum(bounded, 1 - bounded) / np.minimum(bounded, 1 - bounded)).groupby(owner)
+    return (odds.transform("min") / odds.transform("max")).to_numpy()
 
 
 def _shares_within(images: _Images, level: int) -> np.ndarray:
