@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import PAIRS, colon_sites, in_process, parser, peak_gigabytes, print_table, timed
-from benchmarks.sweep import HEADER, fitted, seed_range, summary, sweep
+from benchmarks.common import PAIRS, colon_sites, in_process, parser, peak_gigabytes, print_table, seed_range, timed
+from benchmarks.sweep import HEADER, fitted, summary, sweep
 from histoshift.methods import RobustUDALSP
 
 

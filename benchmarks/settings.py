@@ -7,8 +7,8 @@ import pandas as pd
 from benchmarks.common import DEVELOPMENT_SEEDS, SITES, colon_sites, parser, print_table
 from benchmarks.sweep import HEADER, summary, sweep
 
-GRID = {"alpha": (0, 1), "p": (16, 22), "edge": (3, 5, 8)}
-ABLATIONS = {"defaults": {}, "no smoothing": {"p": 0}, "links never weaken": {"edge": 0}, "no alignment": {"alpha": 0}}
+GRID = {"p": (16, 24), "anchor": (0.05, 0.12), "edge": (0.25, 0.5, 1)}
+ABLATIONS = {"defaults": {}, "no smoothing": {"p": 0}, "links never weaken": {"edge": 0}, "aligned": {"max_iter": 1}}
 
 
 def merit(table):

@@ -5,8 +5,8 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import PAIRS, PREVALENCES, colon_sites, parser, print_table, surf_domains
-from benchmarks.sweep import HEADER, fitted, scored, seed_range, summary
+from benchmarks.common import PAIRS, PREVALENCES, colon_sites, parser, print_table, seed_range, surf_domains
+from benchmarks.sweep import HEADER, fitted, scored, summary
 from histoshift.methods import RobustUDALSP, Unadapted
 
 
@@ -32,7 +32,7 @@ def against_unadapted(sites, seeds, size=300, lopsided=None):
     results = []
     for source, target, prevalence, seed in draws(sites, seeds):
         rows = target.draw(prevalence, seed + 1000 * (size < 300), size)
-        among = slice(None) if lopsided is None else source.draw(lopsided, seed, 480)
+        among = None if lopsided is None else source.draw(lopsided, seed, 480)
         models = (fitted(kind(), source, target, rows, among) for kind in (Unadapted, RobustUDALSP))
         results.append([100 * np.mean(model.transduction_ == target.y[rows]) for model in models])
     return np.mean(results, axis=0)

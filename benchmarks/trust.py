@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.metrics import pair_confusion_matrix
 
 from benchmarks.common import PAIRS, PREVALENCES, SITES, colon_sites, parser, print_table
+from histoshift.catalog import DEFAULT_ENCODER
 from histoshift.classification.predictor import SURE
 from histoshift.classification.unfamiliar import UnfamiliarCheck
 from histoshift.features.copies import copy_groups
@@ -55,7 +56,7 @@ def embedded(pictures):
     with tempfile.TemporaryDirectory() as folder:
         for number, pixels in enumerate(pictures):
             (Path(folder) / f"{number:04}.jpg").write_bytes(encode_image(pixels, "JPEG"))
-        return Embedder(open_encoder("dinov2-small"), Hardware()).embed(read_images(folder), Tiling()).tiles
+        return Embedder(open_encoder(DEFAULT_ENCODER), Hardware()).embed(read_images(folder), Tiling()).tiles
 
 
 def strays(data, sites):
@@ -127,7 +128,7 @@ def main():
     options = arguments.parse_args()
     sites = colon_sites(options.data)
     if options.sweep:
-        sweep = pd.read_csv(options.sweep)
+        sweep = pd.read_csv(options.sweep).query("organ == 'colon'")
         header = [
             "prevalence",
             "calibration error",

@@ -1,0 +1,33 @@
+"""Two published ways to allow for another mix of classes, which the sweeps show beside the product's methods."""
+
+import numpy as np
+from ot.da import JCPOTTransport
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import StandardScaler
+
+COMPONENTS = 50
+#: JCPOT's entropic regularisation, as a share of the mean cost.
+ENTROPY = 0.05
+
+
+def reestimated_prior(probabilities, source_codes):
+    """Reweight a source model's probabilities by the target's mix of classes, found by EM (Saerens et al. 2002)."""
+    likelihoods = probabilities / np.bincount(source_codes)
+    posterior = probabilities
+    for _ in range(200):
+        posterior = likelihoods * posterior.mean(axis=0)
+        posterior /= posterior.sum(axis=1, keepdims=True)
+    return posterior
+
+
+def jcpot(source, codes, target):
+    """POT's JCPOT (Redko et al. 2019) and its label propagation, on the principal components of both sites."""
+    both = StandardScaler().fit(source).transform(np.vstack([source, target]))
+    both = PCA(COMPONENTS, random_state=0).fit_transform(both).astype(float)
+    both /= np.sqrt(2 * both.var(axis=0).sum())
+
+    transport = JCPOTTransport(reg_e=ENTROPY, max_iter=100)
+    # POT fails on a list of one source. The same source twice is the same problem.
+    transport.fit(Xs=[both[: len(source)]] * 2, ys=[codes] * 2, Xt=both[len(source) :])
+    votes = transport.transform_labels([codes] * 2)
+    return votes / votes.sum(axis=1, keepdims=True)
