@@ -156,6 +156,7 @@ class AdaptRecord(PredictRecord):
 
     ``scale_ratio`` is the side of the target's tiles over the source's, in pixels, if that was estimated.
     ``left_out_sites`` has the accuracy on each source site, by a model that was fitted on the others.
+    ``target_tiling`` is how the target's own images were cut, if it had any.
     """
 
     source_counts: dict[str, int]
@@ -164,6 +165,7 @@ class AdaptRecord(PredictRecord):
     source_test_accuracy: float | None = None
     scale_ratio: float | None = None
     left_out_sites: dict[str, float] = field(default_factory=dict)
+    target_tiling: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
