@@ -60,6 +60,15 @@ _MODULE = "str, path, result or torch.nn.Module"
 Source = Annotated[
     ImagesLike, Option("Labelled images: a folder with a subfolder for each class, a sheet or an .npz.", Path, IMAGES)
 ]
+Sources = Annotated[
+    ImagesLike | Sequence[Union[PathLike, "pd.DataFrame"]],
+    Option(
+        "Labelled images: a folder with a subfolder for each class, a sheet or an .npz. Each of several is a site. "
+        "Or a run of adapt, or its export, which needs no source image.",
+        list[Path],
+        "path, DataFrame, result, or list of those",
+    ),
+]
 Target = Annotated[
     ImagesLike,
     Option(
@@ -112,7 +121,8 @@ Prevalence = Annotated[
 ]
 Sensitivity = Annotated[float | None, Option("The share of positives to find, such as 0.98.", float)]
 Known = Annotated[
-    ImagesLike | None, Option("A sheet that labels a few target images. They are never scored.", Path, SHEET)
+    ImagesLike | None,
+    Option("A sheet that gives a few target images a class, or 'not usable'. They are never scored.", Path, SHEET),
 ]
 Preset = Annotated[str | None, Option("'paper' fine-tunes ResNet-50 on the source with the UDALSP paper's settings.")]
 Epochs = Annotated[int | None, Option("The most epochs, wherever a network is trained.", int, least=1)]

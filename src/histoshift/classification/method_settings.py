@@ -48,11 +48,15 @@ class ChosenMethod:
         """Whether it trains a network end to end, so that ``estimator`` goes unused."""
         return METHODS[self.name].deep
 
+    def refuse_aims(self, aims: Aims) -> None:
+        """Refuse any aim, unless the method is calibrated."""
+        if Ability.CALIBRATION not in self.estimator.supports and aims != Aims():
+            raise SettingError(f"--prevalence, --sensitivity and --known need --method robust, not {self.name}.")
+
     def aim(self, aims: Aims, classes: list[str], positive: str | None) -> None:
         """Set the estimator's parameters from ``aims``, or refuse those that it cannot meet."""
+        self.refuse_aims(aims)
         if Ability.CALIBRATION not in self.estimator.supports:
-            if aims != Aims():
-                raise SettingError(f"--prevalence, --sensitivity and --known need --method robust, not {self.name}.")
             return
 
         if positive is None and aims.sensitivity is not None:

@@ -5,17 +5,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from histoshift.classification.predictor import Predictor
+from histoshift.classification.target_site import resemblance_of
+from histoshift.errors import InputError
 from histoshift.features.embedding import Embedder, check_same_encoder
 from histoshift.features.encoders import known_encoder, open_encoder
 from histoshift.features.tiles import Tiling
 from histoshift.hardware import Hardware
 from histoshift.io.image_sets import EmbeddedSet, ImageSet
+from histoshift.methods.resemblance import DOUBTFUL, FOREIGN
 from histoshift.metrics.groups import independent_groups
+from histoshift.networks.weights import Encoder
 from histoshift.options import EncoderLike
 
 _UNKNOWN_SCALE = (
     "The model was adapted to small images. Large ones with no scale were cut into tiles of the same "
     "size in pixels; if their magnification differs, run 'histoshift adapt' on them."
+)
+_OTHER_TISSUE = (
+    "This batch is unlike the model's source, and may be other tissue. Do not use these calls until someone has "
+    "looked at the images."
 )
 _DRIFTED = (
     "This batch has drifted from the images that the model was adapted to. Check that it is not other tissue. "
@@ -52,13 +60,30 @@ def embed_for(
 ) -> EmbeddedSet:
     """``holder`` is the model's run, for messages. ``encoder`` stands in for weights that the model lacks."""
     if not isinstance(images, EmbeddedSet):
-        weights = predictor.encoder if encoder is None else open_encoder(encoder)
-        weights = weights or open_encoder(known_encoder(predictor.encoder_name, f"The model in {holder}"))
-        images = Embedder(weights, hardware).embed(images, predictor.tiling.for_new_images(mpp))
+        embedder = Embedder(encoder_for(predictor, holder, encoder), hardware)
+        images = embedder.embed(images, predictor.tiling.for_new_images(mpp))
+    require_model_features(predictor, holder, images)
+    return images
 
+
+def encoder_for(predictor: Predictor, holder: str, encoder: EncoderLike | None) -> Encoder:
+    """The weights that make a model's features. An ``encoder`` that is given must be those."""
+    if encoder is None:
+        return predictor.encoder or open_encoder(known_encoder(predictor.encoder_name, f"The model in {holder}"))
+
+    weights = open_encoder(encoder)
+    if predictor.identity not in ("", weights.spec.identity):
+        detail = " with other weights or settings" if weights.spec.name == predictor.encoder_name else ""
+        raise InputError(
+            f"--encoder is '{weights.spec.name}', but the model in {holder} uses '{predictor.encoder_name}'{detail}. "
+            "Give the same encoder or none, or adapt from the source's images."
+        )
+    return weights
+
+
+def require_model_features(predictor: Predictor, holder: str, images: EmbeddedSet) -> None:
     width = predictor.classifier.n_features_in_
     check_same_encoder(images, predictor.encoder_name, predictor.identity, width, f"the model in {holder}")
-    return images
 
 
 def check_batch(predictor: Predictor, images: EmbeddedSet, copies: np.ndarray, mpp: float | None) -> BatchCheck:
@@ -66,10 +91,18 @@ def check_batch(predictor: Predictor, images: EmbeddedSet, copies: np.ndarray, m
     groups = independent_groups(images.column("case"), copies)
     drifted = predictor.unfamiliar.has_drifted(images.tiles, groups)
 
+    resemblance = np.nan
+    if predictor.source:
+        resemblance = resemblance_of(images.tiles, copies, predictor.source, predictor.unfamiliar)
+
+    vouched_for = predictor.vouched_for and resemblance >= FOREIGN and not drifted
+    if resemblance < DOUBTFUL and not vouched_for:
+        return BatchCheck(resemblance, drifted=False, warnings=[_OTHER_TISSUE])
+
     warnings = [_UNKNOWN_SCALE] if _cut_blindly(predictor.tiling, images, mpp) else []
     if drifted:
         warnings.append(_DRIFTED)
-    return BatchCheck(np.nan, drifted, warnings)
+    return BatchCheck(resemblance, drifted, warnings)
 
 
 def _cut_blindly(tiling: Tiling, images: EmbeddedSet, mpp: float | None) -> bool:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from histoshift.classification.known_labels import COPY
+from histoshift.classification.new_classes import NOT_USABLE, severity_for
+from histoshift.classification.source_look import SourceLook
 from histoshift.classification.unfamiliar import REASONS, UnfamiliarCheck
 from histoshift.features.copies import image_digests
 from histoshift.features.tiles import WHOLE, Tiling
@@ -13,11 +16,16 @@ from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.tables.severity import Severity
 from histoshift.io.tables.sheets import with_passed_columns
 from histoshift.methods.base import Adapter, group_means
+from histoshift.methods.resemblance import DOUBTFUL, FOREIGN
+from histoshift.methods.source_summary import SourceSummary
 from histoshift.metrics.pooling import pool_tiles
 from histoshift.networks.weights import Encoder
 
 #: An image is ``uncertain`` if its class has a lower probability than this.
 SURE = 0.9
+#: This many labels of the source's classes show that a doubtful target is the right tissue.
+ENOUGH_TO_VOUCH = 10
+UNLIKE_SOURCE = "unlike the source"
 _DECIMALS = 6
 
 
@@ -36,7 +44,13 @@ class Predictor:
     encoder : Encoder or None
         It is ``None`` if the model was fitted on features.
     known : dict
-        By content hash, the label of each target image that was supplied, and ``""`` for its copies.
+        By content hash, each supplied label or ``NOT_USABLE``. Copies have ``COPY`` or ``COPY_OF_UNUSABLE``.
+    source, source_look : SourceSummary and SourceLook, or None
+        All that adapting again needs of the source. Models of ``finetune`` and of format 1 have neither.
+    resemblance : float
+        How like the source its target was, from about 0 to 1. It is NaN if that is not known.
+    vouching_labels : int
+        How many different target images were given one of the source's classes.
     """
 
     method: str
@@ -49,6 +63,10 @@ class Predictor:
     encoder: Encoder | None = None
     known: dict[str, str] = field(default_factory=dict)
     tiling: Tiling = WHOLE
+    source: SourceSummary | None = None
+    source_look: SourceLook | None = None
+    resemblance: float = np.nan
+    vouching_labels: int = 0
 
     @property
     def classes(self) -> list[str]:
@@ -59,27 +77,53 @@ class Predictor:
         """How bad each class is, from 0."""
         return self.severity.levels(self.classes)
 
+    @property
+    def vouched_for(self) -> bool:
+        """Whether its target might have been other tissue, but for the labels that were supplied."""
+        return bool(FOREIGN <= self.resemblance < DOUBTFUL) and self.vouching_labels >= ENOUGH_TO_VOUCH
+
+    @property
+    def unlike_source(self) -> bool:
+        """Whether it was adapted to what may be other tissue. Every image with no supplied label is then flagged."""
+        return bool(self.resemblance < DOUBTFUL) and not self.vouched_for
+
     def predict(self, images: EmbeddedSet) -> pd.DataFrame:
         """The table of ``predictions.csv``. Each row depends on its own image alone."""
         tiles = images.tiles
         classes = self.classifier.classes_
         labels, probabilities = classify(self.classifier, tiles, self.severity)
 
-        supplied = [self.known.get(digest.tobytes().hex()) for digest in image_digests(images)]
-        given = np.array([label or "" for label in supplied])
-        labels = np.where(given == "", labels, given)
-        probabilities = np.where(given[:, None] == "", probabilities, given[:, None] == classes)
+        digests = [digest.tobytes().hex() for digest in image_digests(images)]
+        told = np.array([digest in self.known for digest in digests])
+        supplied = np.array([self.known.get(digest, COPY) for digest in digests])
+        given = np.isin(supplied, classes)
+        labels = np.where(given, supplied, labels)
+        probabilities = np.where(given[:, None], supplied[:, None] == classes, probabilities)
 
-        reasons = group_means(self.unfamiliar.reasons(tiles).astype(float), tiles.owner) > 0.5
+        reasons = self._reasons(tiles, given, unusable=~given & (supplied != COPY))
         unsure = probabilities[labels[:, None] == classes] < SURE
 
         table = pd.DataFrame({"image": images.table["image"], "label": labels})
         table[[f"p_{name}" for name in classes]] = probabilities.round(_DECIMALS)
-        table["flag"] = np.select([reasons.any(axis=1), unsure], ["unfamiliar", "uncertain"], "")
-        table["reason"] = np.select(list(reasons.T), REASONS, "")
-        table["unadapted"] = classify(self.unadapted, tiles, self.severity)[0] if self.unadapted else ""
-        table["known"] = ["" if label is None else "yes" if label else "copy" for label in supplied]
+        table["flag"] = np.select([reasons != "", unsure], ["unfamiliar", "uncertain"], "")
+        table["reason"] = reasons
+        table["unadapted"] = self._unadapted_labels(tiles)
+        table["known"] = np.select([given, supplied == NOT_USABLE, told], ["yes", NOT_USABLE, "copy"], "")
         return with_passed_columns(table, images.table)
+
+    def _reasons(self, tiles: Features, given: np.ndarray, unusable: np.ndarray) -> np.ndarray:
+        """The first reason that makes each image unfamiliar, or ``""``. Those marked ``given`` have a label."""
+        blank, blurred, stray = (group_means(self.unfamiliar.reasons(tiles).astype(float), tiles.owner) > 0.5).T
+        *poor_reasons, stray_reason = REASONS
+        found = [unusable, blank, blurred, ~given & self.unlike_source, stray]
+        return np.select(found, [NOT_USABLE, *poor_reasons, UNLIKE_SOURCE, stray_reason], "")
+
+    def _unadapted_labels(self, tiles: Features) -> np.ndarray | str:
+        """It knows only the source's classes."""
+        if self.unadapted is None:
+            return ""
+        severity = severity_for(self.unadapted.classes_.tolist(), self.severity, self.classes)
+        return classify(self.unadapted, tiles, severity)[0]
 
 
 def classify(classifier: Adapter, tiles: Features, severity: Severity) -> tuple[np.ndarray, np.ndarray]:

@@ -62,13 +62,17 @@ class TrainingOptions:
 
 @dataclass(frozen=True)
 class EmbeddedSites:
-    """Both sites as features of ``encoder``. If a network was ``trained``, ``split`` is the source as it was split."""
+    """Both sites as features of ``encoder``. If a network was ``trained``, ``split`` is the source as it was split.
+
+    ``cut`` is the tiling of the target's images, if they were tiled here.
+    """
 
     pair: SitePair
     encoder: Encoder | None
     trained: "Trained | None" = None
     split: EmbeddedSet | None = None
     estimated_scale: bool = False
+    cut: Tiling | None = None
 
     def test_accuracy(self) -> float | None:
         """The fine-tuned network's accuracy on the source's test images."""
@@ -175,4 +179,5 @@ class SiteEmbedder:
         check_same_encoder(target, tiles.encoder, tiles.identity, tiles.values.shape[1], str(source.origin))
 
         tiling = lasting_tiling(used, tiles, target.tiles, self.scales.target, estimated=estimated)
-        return EmbeddedSites(SitePair(source, target, tiling=tiling), encoder, estimated_scale=estimated)
+        pair = SitePair(source, target, tiling=tiling, source_mpp=self.scales.source)
+        return EmbeddedSites(pair, encoder, estimated_scale=estimated, cut=used)

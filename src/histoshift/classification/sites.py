@@ -15,9 +15,13 @@ def read_sites(source: ImagesLike, target: ImagesLike, classes: Renames) -> tupl
     """The labelled source, and the target without its labels. Both are announced."""
     labelled = read_labelled(source, classes)
     unlabelled = read_unlabelled(target)
-    log.info("Source: %s.", listed(class_counts(without_test_rows(labelled))))
-    log.info("Target: %s.", counted(len(unlabelled), "image"))
+    announce(class_counts(without_test_rows(labelled)), unlabelled)
     return labelled, unlabelled
+
+
+def announce(source_counts: dict[str, int], target: ImageSet) -> None:
+    log.info("Source: %s.", listed(source_counts))
+    log.info("Target: %s.", counted(len(target), "image"))
 
 
 def require_classes(source: ImageSet, classes: list[str]) -> None:

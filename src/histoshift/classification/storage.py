@@ -1,5 +1,6 @@
 """A predictor's files in a run's ``model`` folder. The keys and file names here are the stored schema."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import safetensors.numpy
 
 from histoshift import methods
 from histoshift.classification.predictor import Predictor
+from histoshift.classification.source_look import SourceLook
 from histoshift.classification.unfamiliar import UnfamiliarCheck
 from histoshift.features.encoders import load_encoder, save_encoder
 from histoshift.features.tiles import Tiling
@@ -14,6 +16,7 @@ from histoshift.io.arrays import Arrays, pack
 from histoshift.io.files import StrPath, read_json, write_bytes, write_json
 from histoshift.io.tables.severity import Severity
 from histoshift.methods import Adapter
+from histoshift.methods.source_summary import SourceSummary
 from histoshift.runs import format1
 from histoshift.runs.loading import load_record
 from histoshift.runs.model_folder import DESCRIPTION, opened_model
@@ -34,6 +37,14 @@ def save_predictor(predictor: Predictor, run: Path) -> None:
     }
     if predictor.unadapted:
         description["unadapted"] = _save_estimator(predictor.unadapted, folder, "unadapted")
+    if predictor.source and predictor.source_look:
+        write_bytes(folder / "source.safetensors", pack(predictor.source.to_stored()))
+        write_bytes(folder / "source_look.safetensors", pack(predictor.source_look.to_stored()))
+        description["source"] = {
+            "classes": predictor.source.classes.tolist(),
+            "resemblance": None if math.isnan(predictor.resemblance) else predictor.resemblance,
+            "vouching_labels": predictor.vouching_labels,
+        }
 
     write_json(folder / DESCRIPTION, description)
     write_bytes(folder / "screen.safetensors", pack(predictor.unfamiliar.to_stored()))
@@ -62,7 +73,18 @@ def load_predictor(run: StrPath) -> Predictor:
             encoder=load_encoder(folder),
             known=description["known"],
             tiling=Tiling.from_stored(description["tiling"]),
+            **(_load_source(description["source"], folder) if "source" in description else {}),
         )
+
+
+def _load_source(about: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The fields of a predictor that concern its source."""
+    return {
+        "source": SourceSummary.from_stored(_arrays(folder, "source"), about["classes"]),
+        "source_look": SourceLook.from_stored(_arrays(folder, "source_look")),
+        "resemblance": math.nan if about["resemblance"] is None else float(about["resemblance"]),
+        "vouching_labels": int(about["vouching_labels"]),
+    }
 
 
 def _save_estimator(estimator: Adapter, folder: Path, role: str) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from histoshift.histology.quality import quality, quality_limits
+from histoshift.classification.source_look import SourceLook
+from histoshift.histology.quality import quality
 from histoshift.io.arrays import Arrays
 from histoshift.io.feature_files import Features
 from histoshift.methods.familiarity import Familiarity
@@ -27,24 +28,33 @@ class UnfamiliarCheck:
     @classmethod
     def fit(cls, source: Features, target: Features, groups: np.ndarray) -> Self:
         """``groups`` has one entry a target tile."""
-        if "appearance" not in source.extras or "appearance" not in target.extras:
-            return cls(
-                {"features": Familiarity.fit(source.values, target.values, groups, 1.0, 3.5)}, np.full(2, -np.inf)
-            )
-        known, new = source.extras["appearance"], target.extras["appearance"]
+        return cls.beside(SourceLook.of(source), target, groups)
+
+    @classmethod
+    def beside(cls, source: SourceLook, target: Features, groups: np.ndarray) -> Self:
+        """As ``fit``, from a summary of the source."""
+        by_features = source.references["features"]
+        if "appearance" not in source.references or "appearance" not in target.extras:
+            return cls({"features": by_features.judge_for(target.values, groups, deviations=3.5)}, np.full(2, -np.inf))
+
+        by_appearance = source.references["appearance"]
         judges = {
-            "appearance": Familiarity.fit(known, new, groups, ridge=0.005, deviations=2.7),
+            "appearance": by_appearance.judge_for(target.extras["appearance"], groups, deviations=2.7),
             # A rare class is far out in the features too, so these only catch what is far beyond that.
-            "features": Familiarity.fit(source.values, target.values, groups, ridge=1.0, deviations=6.0),
+            "features": by_features.judge_for(target.values, groups, deviations=6.0),
         }
-        return cls(judges, quality_limits(known))
+        return cls(judges, source.least_quality)
+
+    def poor(self, tiles: Features) -> np.ndarray:
+        """``(tiles, 2)`` booleans: whether each tile is blank, and whether it is blurred."""
+        if "appearance" not in tiles.extras:
+            return np.zeros((len(tiles.values), 2), bool)
+        return quality(tiles.extras["appearance"]) < self.least_quality
 
     def reasons(self, tiles: Features) -> np.ndarray:
         """``(tiles, 3)`` booleans: which of the ``REASONS`` make each tile unfamiliar."""
-        poor = np.zeros((len(tiles.values), 2), bool)
-        if "appearance" in tiles.extras:
-            poor = quality(tiles.extras["appearance"]) < self.least_quality
-        return np.column_stack([poor, np.any([far > judge.limit for judge, far in self._distances(tiles)], axis=0)])
+        strays = np.any([far > judge.limit for judge, far in self._distances(tiles)], axis=0)
+        return np.column_stack([self.poor(tiles), strays])
 
     def has_drifted(self, tiles: Features, groups: np.ndarray | None = None) -> bool:
         """Whether the batch's typical case lies further out than nine in ten of the images adapted to.

@@ -140,5 +140,14 @@ class EmbeddedSet(HashedSet):
         return replace(super().subset(keep), tiles=self.tiles.of_images(keep))
 
 
+@dataclass(frozen=True, kw_only=True)
+class JoinedFeatures(EmbeddedSet):
+    """Several inputs as one, of which at least one was a file of features."""
+
+    @property
+    def has_pixels(self) -> bool:
+        return False
+
+
 #: For functions that give back a set in the state that they were given.
 AnySet = TypeVar("AnySet", bound=ImageSet)

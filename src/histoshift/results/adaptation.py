@@ -1,86 +1,139 @@
 """What ``adapt`` writes beyond the calls: the model, its record, and the two sites side by side."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from histoshift.classification.adaptation import Adapted
+from histoshift.classification.earlier_run import EarlierRun
+from histoshift.classification.new_classes import new_classes_warning
 from histoshift.classification.site_features import EmbeddedSites
 from histoshift.classification.storage import save_predictor
-from histoshift.features.scale import tiling_of
+from histoshift.errors import some
+from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.inputs import class_counts
-from histoshift.report.figures import sample_rows, site_map
 from histoshift.results.browsing import Sources
 from histoshift.results.predictions import Calls, with_estimates, write_classifier, write_duplicates, write_findings
 from histoshift.results.tiles import sample_tiles
 from histoshift.results.training import write_training
 from histoshift.runs.folder import Run
 from histoshift.runs.provenance import learnt_from, warn_if_seen, write_inputs
-from histoshift.runs.records import AdaptRecord
+from histoshift.runs.records import AdaptRecord, Input
+
+_SITES_SHOWN = 20
 
 
-def write_adapted(run: Run, adapted: Adapted, renames: dict[str, str], seen_before: list[str]) -> list[str]:
-    """Write the whole run, and return its summary. ``seen_before`` has the images that the encoder learnt from."""
-    sites = adapted.sites
-    source, target = sites.pair.source, sites.pair.target
-    calls = Calls(adapted.predictor, target, adapted.table, sites.pair.copies[1])
-    save_predictor(adapted.predictor, run.draft)
+@dataclass(frozen=True, kw_only=True)
+class _Provenance:
+    """What a run says of its inputs. Most fields are those of ``AdaptRecord``.
 
-    inputs = write_inputs(run, source=source, target=target)
-    seen = warn_if_seen(run, seen_before, target)
-    training = write_training(run, sites.trained, sites.split) if sites.trained else None
-    scale_ratio = _warn_of_estimated_scale(run, sites)
-    distinct = write_duplicates(run, sites.pair.copies, source=source, target=target)
+    ``training`` has that record's fields about a trained network, and ``sources`` the images for the viewer.
+    """
 
-    shared = write_classifier(run, adapted.predictor, adapted.table, distinct, inputs)
-    shared = replace(shared, renames=renames, learnt_from=learnt_from(source, also=seen_before), seen=seen)
-    record = AdaptRecord(
-        **vars(with_estimates(shared, calls)),
-        source_counts=class_counts(source),
-        schedule=training.schedule if training else None,
-        split=training.split if training else None,
-        source_test_accuracy=sites.test_accuracy(),
-        scale_ratio=scale_ratio,
+    inputs: dict[str, Input]
+    distinct: dict[str, int]
+    renames: dict[str, str]
+    learnt_from: list[str]
+    seen: str | None
+    source_counts: dict[str, int]
+    left_out_sites: dict[str, float]
+    sources: Sources | None
+    figures: dict[str, Any]
+    training: dict[str, Any] = field(default_factory=dict)
+
+
+def write_adapted(
+    run: Run, adapted: Adapted, sites: EmbeddedSites, renames: dict[str, str], seen_before: list[str]
+) -> list[str]:
+    """Write a run that had the source's images, and return its summary.
+
+    ``seen_before`` has the images that the encoder learnt from.
+    """
+    pair = sites.pair
+    provenance = _Provenance(
+        inputs=write_inputs(run, source=pair.source, target=pair.target),
+        seen=warn_if_seen(run, seen_before, pair.target),
+        distinct=write_duplicates(run, pair.copies, source=pair.source, target=pair.target),
+        renames=renames,
+        learnt_from=learnt_from(pair.source, also=seen_before),
+        source_counts=class_counts(pair.source),
+        left_out_sites=pair.summary.site_accuracies,
+        sources=Sources.of(pair.source) if pair.source.has_pixels else None,
+        figures=_samples(Source=pair.source, Target=pair.target),
     )
 
-    figures = _site_figures(adapted) | ({"curves": training.curves} if training else {})
-    sources = Sources.of(source) if source.has_pixels else None
-    return write_findings(run, run.describe(record), calls, sources, figures)
+    if sites.trained:
+        training = write_training(run, sites.trained, sites.split)
+        facts = {"schedule": training.schedule, "split": training.split, "source_test_accuracy": sites.test_accuracy()}
+        provenance = replace(provenance, training=facts, figures=provenance.figures | {"curves": training.curves})
+    return _write(run, adapted, provenance)
 
 
-def _site_figures(adapted: Adapted) -> dict[str, Any]:
-    """The map of both sites and, if either was cut into tiles, some tiles of each."""
-    pair = adapted.sites.pair
-    figures: dict[str, Any] = {"site_map": _site_map(adapted)}
-    if any(len(site.tiles.owner) > len(site) for site in (pair.source, pair.target)):
-        figures["samples"] = {"Source": sample_tiles(pair.source), "Target": sample_tiles(pair.target)}
-    return figures
+def write_refitted(run: Run, adapted: Adapted, earlier: EarlierRun, renames: dict[str, str]) -> list[str]:
+    """Write a run that had an ``earlier`` one in place of its source, and return its summary."""
+    target = adapted.site.images
+    record = earlier.record
+    provenance = _Provenance(
+        inputs=record.inputs | write_inputs(run, target=target),
+        seen=warn_if_seen(run, record.learnt_from, target),
+        distinct=write_duplicates(run, [adapted.site.copies], target=target),
+        renames=renames,
+        learnt_from=record.learnt_from,
+        source_counts=earlier.source_counts,
+        left_out_sites=record.left_out_sites if isinstance(record, AdaptRecord) else {},
+        sources=Sources.load(earlier.folder),
+        figures=_samples(Target=target),
+    )
+    return _write(run, adapted, provenance)
 
 
-def _warn_of_estimated_scale(run: Run, sites: EmbeddedSites) -> float | None:
+def _write(run: Run, adapted: Adapted, provenance: _Provenance) -> list[str]:
+    predictor = adapted.predictor
+    calls = Calls(predictor, adapted.site.images, adapted.table, adapted.site.copies)
+    save_predictor(predictor, run.draft)
+
+    if added := [name for name in predictor.classes if name not in provenance.source_counts]:
+        run.warn(new_classes_warning(added, predictor.classes, predictor.severity))
+
+    shared = write_classifier(run, predictor, adapted.table, provenance.distinct, provenance.inputs)
+    shared = replace(shared, renames=provenance.renames, learnt_from=provenance.learnt_from, seen=provenance.seen)
+    record = AdaptRecord(
+        **vars(with_estimates(shared, calls)),
+        **provenance.training,
+        source_counts={name: provenance.source_counts.get(name, 0) for name in predictor.classes},
+        left_out_sites=provenance.left_out_sites,
+        scale_ratio=_warn_of_estimated_scale(run, adapted),
+        target_tiling=adapted.cut.to_stored() if adapted.cut else None,
+    )
+
+    summary = write_findings(run, run.describe(record), calls, provenance.sources, provenance.figures)
+    return summary + _left_out_summary(provenance.left_out_sites)
+
+
+def _samples(**sites: EmbeddedSet) -> dict[str, Any]:
+    """If any site was cut into tiles, some tiles of each, by its title."""
+    if not any(len(images.tiles.owner) > len(images) for images in sites.values()):
+        return {}
+    return {"samples": {title: sample_tiles(images) for title, images in sites.items()}}
+
+
+def _warn_of_estimated_scale(run: Run, adapted: Adapted) -> float | None:
     """If the target's scale was estimated, say so, and return the side of its tiles over the source's."""
-    if not sites.estimated_scale:
+    if not adapted.estimated_scale:
         return None
-    side = sites.pair.tiling.pixels or 0
+    side = adapted.predictor.tiling.pixels or 0
     run.warn(
         f"The target's scale was estimated: it was cut into tiles of {side:.0f} pixels. "
         "Check the tiles side by side in the report, or give --source-mpp and --target-mpp."
     )
-    return side / (tiling_of(sites.pair.source.tiles, None).pixels or np.inf)
+    return side / (adapted.source_side or np.inf)
 
 
-def _site_map(adapted: Adapted) -> str:
-    after = adapted.sites.pair
-    classes = adapted.predictor.classes
-    source_rows = sample_rows(len(after.labels))
-    target_rows = sample_rows(len(after.target.tiles.values))
-    labels = np.searchsorted(classes, after.labels[source_rows])
-    in_target = np.arange(len(source_rows) + len(target_rows)) >= len(source_rows)
-
-    views = []
-    for pair, classifier in ((adapted.before, adapted.unadapted), (after, adapted.predictor.classifier)):
-        features = np.vstack([pair.source.tiles.values[source_rows], pair.target.tiles.values[target_rows]])
-        scores = classifier.decision_function(features)
-        views.append((features, np.r_[labels, scores[in_target].argmax(axis=1)]))
-    return site_map(classes, in_target, views[0], views[1], scores)
+def _left_out_summary(accuracies: dict[str, float]) -> list[str]:
+    if not accuracies:
+        return []
+    worst_first = sorted(accuracies, key=accuracies.__getitem__)
+    sites = some((f"{site} {accuracies[site]:.1%}" for site in worst_first), _SITES_SHOWN)
+    mean = np.mean(list(accuracies.values()))
+    return [f"Balanced accuracy with each source site left out, unadapted: {mean:.1%} on average ({sites})."]

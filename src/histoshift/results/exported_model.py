@@ -9,6 +9,16 @@ from histoshift.networks.weights import LOADING_ARGUMENTS, Encoder, EncoderSpec,
 from histoshift.runs.folder import Run
 from histoshift.runs.records import Record
 
+_WITH_EMBEDDINGS = (
+    "The export has the model. It holds embeddings of the images that it was fitted on: someone who has "
+    "one of those images could tell that it was used. A model of '--method none' or 'finetune' holds none."
+)
+_WITHOUT_EMBEDDINGS = (
+    "The export has the model. It holds no embeddings of single images, only weights and the spread of the images' "
+    "features. With about a hundred images or fewer, that too can show whether a given one was used."
+)
+_WITH_SUMMARY = "It has the means and spread of the source's classes, so 'histoshift adapt' can take it as a source."
+
 
 def write_exported_model(folder: Path, original: Record, output: Run) -> tuple[str, bool]:
     """Write the model of the run in ``folder``. Return a sentence on what it holds, and whether that is embeddings."""
@@ -18,15 +28,7 @@ def write_exported_model(folder: Path, original: Record, output: Run) -> tuple[s
     if "model/model.json" not in original.outputs:
         return f"A run of '{original.command}' has no model, so the export is a report alone.", False
 
-    if _write_predictor(folder, output):
-        return (
-            "The export has the model. It holds embeddings of the images that it was fitted on: someone who has "
-            "one of those images could tell that it was used. A model of '--method none' or 'finetune' holds none."
-        ), True
-    return (
-        "The export has the model. It holds no embeddings of single images, only weights and the spread of the images' "
-        "features. With about a hundred images or fewer, that too can show whether a given one was used."
-    ), False
+    return _write_predictor(folder, output)
 
 
 def _write_segmenter(folder: Path, output: Run) -> None:
@@ -38,8 +40,8 @@ def _write_segmenter(folder: Path, output: Run) -> None:
         copy.save(member, model.network(member))
 
 
-def _write_predictor(folder: Path, output: Run) -> bool:
-    """Return whether it holds embeddings of single images."""
+def _write_predictor(folder: Path, output: Run) -> tuple[str, bool]:
+    """Return as ``write_exported_model`` does."""
     from histoshift.classification.storage import load_predictor, save_predictor
     from histoshift.methods import Ability
 
@@ -52,7 +54,11 @@ def _write_predictor(folder: Path, output: Run) -> bool:
         predictor = replace(predictor, encoder=encoder, identity=encoder.spec.identity)
 
     save_predictor(predictor, output.draft)
-    return Ability.NO_EMBEDDINGS not in predictor.classifier.supports
+    holds_embeddings = Ability.NO_EMBEDDINGS not in predictor.classifier.supports
+    sentences = [_WITH_EMBEDDINGS if holds_embeddings else _WITHOUT_EMBEDDINGS]
+    if predictor.source:
+        sentences.append(_WITH_SUMMARY)
+    return " ".join(sentences), holds_embeddings
 
 
 def _renamed(spec: EncoderSpec) -> EncoderSpec:

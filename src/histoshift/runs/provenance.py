@@ -10,7 +10,7 @@ import pandas as pd
 from histoshift.errors import counted, some
 from histoshift.io.contents import content_hash, short_hashes
 from histoshift.io.files import data_hash, read_json
-from histoshift.io.image_sets import HashedSet, ImageSet
+from histoshift.io.image_sets import HashedSet, ImageSet, JoinedFeatures
 from histoshift.io.matching import HASH_COLUMN, file_hashes
 from histoshift.io.outputs import is_output
 from histoshift.io.tables.sheets import as_cell, write_table
@@ -45,12 +45,13 @@ def write_inputs(run: Run, **sets: HashedSet) -> dict[str, Input]:
 
 
 def _described(images: HashedSet) -> Input:
+    is_joined = isinstance(images, JoinedFeatures)
     return Input(
         path=str(images.origin.resolve()),
         root=str(images.root),
         images=len(images),
         skipped=len(images.skipped),
-        sha256=content_hash(images),
+        sha256=data_hash(images.hashes, images.table.to_dict("list")) if is_joined else content_hash(images),
     )
 
 

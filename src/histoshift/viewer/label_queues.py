@@ -91,8 +91,10 @@ class KnownQueue(Queue):
 
     def _read(self) -> dict[str, str]:
         if not self.file.exists():
-            given = self.opened.table.query("known == 'yes'")
-            return dict(zip(given["image"], given["label"], strict=True))
+            table = self.opened.table
+            given = table[table["known"].isin(["yes", NOT_USABLE])]
+            labels = given["label"].where(given["known"] == "yes", NOT_USABLE)
+            return dict(zip(given["image"], labels, strict=True))
         return {name or path: label or CANNOT_TELL for path, label, name in self._rows()}
 
     def _write(self, answers: dict[str, str]) -> None:
