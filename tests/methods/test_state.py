@@ -14,7 +14,17 @@ KERNEL = {"support_", "weights_", "n_iter_"}
 NEAREST = {"anchors_", "anchor_codes_", "typical_"}
 PROJECTED = NEAREST | {"projection_"}
 LINEAR = {"coef_", "intercept_"}
-GRAPH = {"centre_", "whitener_", "nodes_", "reach_", "node_scores_", "node_smoothed_", "sampled_", "edge_rate_"}
+GRAPH = {
+    "centre_",
+    "whitener_",
+    "nodes_",
+    "reach_",
+    "node_scores_",
+    "node_smoothed_",
+    "sampled_",
+    "anchor_",
+    "edge_rate_",
+}
 KNOWN = {"target_mean_", "known_rows_", "known_weights_"}
 CALIBRATED = {"source_accuracy_", "resemblance_", "slopes_", "biases_"}
 

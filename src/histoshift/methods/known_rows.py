@@ -8,9 +8,9 @@ from histoshift.methods.kernels import unit_rows
 from histoshift.methods.offsets import Calibration, lead_over_rival
 
 #: How fast a label's say falls as the cosine to its row does.
-_NARROWNESS = 3.0
+_NARROWNESS = 4.0
 #: The noise of one label, against the variance of the corrections.
-_LABEL_NOISE = 0.3
+_LABEL_NOISE = 0.1
 
 
 def likeness(rows: np.ndarray, others: np.ndarray) -> np.ndarray:

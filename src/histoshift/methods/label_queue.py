@@ -8,7 +8,7 @@ from histoshift.methods.known_rows import likeness
 _CANDIDATES = 600
 #: The variance of a local error at a row that is wholly in doubt, and the noise of one label.
 _LOCAL_VARIANCE = 0.25
-_LABEL_NOISE = 0.1
+_ANSWER_NOISE = 0.1
 #: Every row is a little in doubt, so that a sure model still spreads its questions over the site.
 _LEAST_DOUBT = 0.01
 
@@ -41,7 +41,7 @@ def _greedy(covariance: np.ndarray, count: int) -> list[int]:
     """Choose rows one at a time, each to cut the total variance most, given the ones before."""
     chosen: list[int] = []
     for _ in range(min(count, len(covariance))):
-        variances = np.diag(covariance) + _LABEL_NOISE
+        variances = np.diag(covariance) + _ANSWER_NOISE
         gains = np.einsum("ij,ij->i", covariance, covariance) / variances
         gains[chosen] = -1
         best = int(gains.argmax())

@@ -8,7 +8,7 @@ bumps of unknown offset, separation, spread and mix, and the posterior is comput
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 from scipy.special import logit
@@ -23,9 +23,9 @@ _MIXES = np.array([0.005, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.995])
 _BINS = np.linspace(-3.5, 3.5, 71)
 
 # The priors: Student's t for the offset, and log-normal, by median and deviation, for the other two.
-_OFFSET_SCALE, _OFFSET_FREEDOM = 0.2, 4
-_SEPARATION_PRIOR = 0.8, 0.7
-_SPREAD_PRIOR = 0.45, 0.6
+_OFFSET_SCALE, _OFFSET_FREEDOM = 0.3, 4
+_SEPARATION_PRIOR = 0.75, 0.6
+_SPREAD_PRIOR = 0.4, 0.6
 #: The deviation, in log-odds, of the true mix about one that the user gave.
 _GIVEN_MIX_DEVIATION = 0.7
 _BUMP_FREEDOM = 6
@@ -67,8 +67,8 @@ def boundary(
     log_density, chance_above = _tables()
 
     counts = np.bincount(_binned(margins - middle), minlength=len(_BINS))
-    counts = counts * min(1, _EFFECTIVE_ROWS / max(len(margins), 1))
-    log_posterior = log_density @ counts.astype(np.float32) + _log_prior(middle, mix)
+    evidence = counts * min(1, _EFFECTIVE_ROWS / max(len(margins), 1))
+    log_posterior = log_density @ evidence.astype(np.float32) + _log_prior(middle, mix)
 
     known_bins = _binned(known_margins - middle)
     for above in (False, True):
@@ -161,7 +161,7 @@ def _log_prior(middle: float, mix: float | None) -> np.ndarray:
         mixes = np.log(_MIXES * (1 - _MIXES)) / 4
     else:
         mixes = -(((logit(_MIXES) - logit(np.clip(mix, _MIXES[0], _MIXES[-1]))) / _GIVEN_MIX_DEVIATION) ** 2) / 2
-    return sum(np.ix_(mixes, offsets, separations, spreads))
+    return reduce(np.add.outer, (mixes, offsets, separations, spreads))
 
 
 @cache

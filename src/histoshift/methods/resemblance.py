@@ -10,14 +10,17 @@ from sklearn.utils.extmath import randomized_svd
 from histoshift.methods.kernels import unit_rows
 
 #: Under this resemblance the target may be other tissue.
-DOUBTFUL = 0.42
+DOUBTFUL = 0.5
 #: Under this it is not what the model knows.
-FOREIGN = 0.30
+FOREIGN = 0.3
 #: Fewer rows than this say nothing, and more than the most say no more.
 LEAST_ROWS = 15
 MOST_ROWS = 1000
 
 _AXES = 64
+#: So many of the target's main axes are searched for the source's class directions, which count this much.
+_TARGET_AXES = 10
+_CLASS_WEIGHT = 0.15
 
 
 def pattern(rows: np.ndarray) -> np.ndarray:
@@ -30,19 +33,21 @@ def pattern(rows: np.ndarray) -> np.ndarray:
     return axes
 
 
-def resemblance(rows: np.ndarray, patterns: np.ndarray) -> float:
+def resemblance(rows: np.ndarray, patterns: np.ndarray, class_directions: np.ndarray) -> float:
     """From 0 to about 1: how well the variation of ``rows`` matches the closest of some ``patterns``.
 
-    It is NaN if the rows are too few or all alike.
+    It gains a little if they also vary along one of the ``class_directions``. It is NaN if the rows are too few or all alike.
     """
     directions = unit_rows(rows - rows.mean(axis=0))
     if len(rows) < LEAST_ROWS or not directions.any():
         return np.nan
 
     shared = max(((directions @ axes.T) ** 2).sum(axis=1).mean() for axes in patterns)
+    main_axes = randomized_svd(directions, min(_TARGET_AXES, rows.shape[1]), random_state=0)[2]
+    along_classes = ((unit_rows(class_directions) @ main_axes.T) ** 2).sum(axis=1).max()
     # Centring a few rows on their own mean makes them look less alike than they are.
     allowance = 2 / len(rows)
-    return float(shared / _covariance_norm(directions) + allowance)
+    return float(shared / _covariance_norm(directions) + _CLASS_WEIGHT * along_classes + allowance)
 
 
 def _covariance_norm(centred: np.ndarray) -> float:

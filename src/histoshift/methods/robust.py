@@ -38,6 +38,8 @@ from histoshift.methods.target_graph import (
 
 _ROWS_PER_NEIGHBOUR = 12
 _LEAST_PROBABILITY = 1e-300
+#: The anchor grows by this times the square of the source's held-out error. Where classes overlap, so do neighbourhoods.
+_ANCHOR_BY_ERROR = 60
 
 
 class RobustUDALSP(Adapter):
@@ -56,7 +58,7 @@ class RobustUDALSP(Adapter):
     p : int
         Two target rows are linked if each is among the other's ``p`` nearest. Small targets get fewer.
     anchor : float
-        The weight of a row's own score against that of one linked row.
+        The weight of a row's own score against that of one linked row. The source's held-out error adds to it.
     edge : float
         How fast a link weakens as its two ends' scores differ, against the usual difference. This is what lets a rare
         class survive.
@@ -97,6 +99,7 @@ class RobustUDALSP(Adapter):
         "intercept_": "intercept_",
         "nodes_": "nodes_",
         "reach_": "reach_",
+        "anchor_": "anchor_",
         "edge_rate_": "edge_rate_",
         "node_scores_": "node_scores_",
         "node_smoothed_": "node_smoothed_",
@@ -121,8 +124,8 @@ class RobustUDALSP(Adapter):
         C: float = DEFAULT_C,
         whitening: float = 1.0,
         alpha: float = 1.0,
-        p: int = 16,
-        anchor: float = 0.12,
+        p: int = 24,
+        anchor: float = 0.1,
         edge: float = 0.5,
         max_iter: int = 0,
         max_nodes: int = 1500,
@@ -281,6 +284,7 @@ class RobustUDALSP(Adapter):
         """The last of the ``nodes`` have the ``known_codes``."""
         self.source_accuracy_ = summary.accuracy
         self.resemblance_ = summary.resemblance(nodes)
+        self.anchor_ = self.anchor + _ANCHOR_BY_ERROR * (1 - summary.accuracy) ** 2
 
         damping = 1 / np.sqrt(1 + self.whitening * summary.variances)
         self.centre_ = summary.centre
@@ -296,7 +300,7 @@ class RobustUDALSP(Adapter):
         middle = self.node_smoothed_.mean(axis=0)
         scores = middle + contrast * (self.node_smoothed_ - middle)
 
-        noise = 2 * (self.node_scores_ - scores).var(axis=0).sum() / (len(self.classes_) - 1)
+        noise = (self.node_scores_ - scores).var(axis=0).sum() / (len(self.classes_) - 1)
         shares = self._shares(self.classes_.tolist())
         found = calibrate(scores, linear.gaps, known_codes, noise, shares if self.prevalence else None)
         self.slopes_ = contrast * found.slopes
@@ -341,7 +345,7 @@ class RobustUDALSP(Adapter):
         usual_gap = squared_gaps(graph, scores, scores).sum() / max(graph.nnz, 1)
         self.edge_rate_ = self.edge / (usual_gap + 1e-6)
         self.node_scores_ = scores
-        self.node_smoothed_ = smooth(weakened(graph, scores, scores, self.edge_rate_), scores, self.anchor)
+        self.node_smoothed_ = smooth(weakened(graph, scores, scores, self.edge_rate_), scores, self.anchor_)
 
     def _cap_confidence(self) -> None:
         """Be no surer than the source's own held-out rows warrant. On other tissue, go half way to a guess."""
@@ -393,7 +397,7 @@ class RobustUDALSP(Adapter):
         links = weakened(
             graph_of(near, mutual.astype(float), len(self.nodes_)), own, self.node_scores_, self.edge_rate_
         )
-        return (self.anchor * own + links @ self.node_smoothed_) / (self.anchor + links.sum(axis=1))[:, None]
+        return (self.anchor_ * own + links @ self.node_smoothed_) / (self.anchor_ + links.sum(axis=1))[:, None]
 
     def _own_scores(self, whitened: np.ndarray) -> np.ndarray:
         """The linear scores, corrected near the labelled rows."""

@@ -177,7 +177,7 @@ class SourceSummary:
     def resemblance(self, rows: np.ndarray) -> float:
         """How like the source's tissue these rows are, from 0 to about 1. NaN if they are too few to say."""
         sample = rows[even_sample(rows, MOST_ROWS)]
-        return resemblance((sample - self.centre) @ self.basis, self.patterns)
+        return resemblance((sample - self.centre) @ self.basis, self.patterns, self.means)
 
     def outline(self) -> np.ndarray:
         """Two synthetic rows, about the source's centre and as far from it as its farthest rows would be."""

@@ -9,6 +9,8 @@ from histoshift.methods.base import even_sample, group_means
 from histoshift.methods.kernels import graph_of, largest
 
 _SAMPLED_A_NODE = 10
+#: The part of the contrast lost to smoothing that is given back, on a log scale. The rest was noise.
+_REGAINED = 0.4
 
 
 def choose_nodes(
@@ -48,7 +50,7 @@ def smooth(graph: sparse.csr_array, scores: np.ndarray, anchor: float) -> np.nda
 
 
 def regained_contrast(smoothed: np.ndarray, scores: np.ndarray) -> float:
-    """The factor that undoes half of the shrinking that smoothing brought about. The rest was noise."""
+    """The factor by which to stretch the ``smoothed`` scores about their mean."""
     centred = smoothed - smoothed.mean(axis=0)
     shrinking = (centred * scores).sum() / ((centred**2).sum() + 1e-12)
-    return float(np.sqrt(max(shrinking, 1)))
+    return float(max(shrinking, 1) ** _REGAINED)

@@ -47,12 +47,13 @@ def migrated_classifier(stored: dict[str, Any], settings: dict[str, Any]) -> dic
 def migrated_robust(plain: dict[str, Any], arrays: Arrays) -> Arrays:
     """The arrays of a ``RobustUDALSP`` that ``plain`` describes.
 
-    It had one boundary and no draws, an ``edge`` in absolute units, and no correction near labelled rows.
+    It had one boundary and no draws, a fixed ``anchor`` and ``edge``, and no correction near labelled rows.
     """
     classes, width = arrays["coef_"].shape
     return arrays | {
         "slopes_": arrays["scale_"].reshape(1),
         "biases_": arrays["log_prior_"].reshape(1, classes),
+        "anchor_": np.asarray(float(plain["params"]["anchor"])),
         "edge_rate_": np.asarray(float(plain["params"]["edge"])),
         "target_mean_": np.zeros(width),
         "known_rows_": np.zeros((0, width)),
