@@ -37,5 +37,5 @@ def test_the_demo_runs_a_pretrained_encoder(tmp_path):
     assert adapted == pytest.approx(
         100 * histoshift.evaluate(tmp_path / "run", tmp_path / "data" / "truth.csv").metrics["accuracy"]["value"]
     )
-    assert adapted > without
+    assert adapted >= max(without, 95)
     assert str(tmp_path / "run" / "report.html") in result.stdout

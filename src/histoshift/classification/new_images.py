@@ -49,6 +49,11 @@ class BatchCheck:
     drifted: bool
     warnings: list[str]
 
+    @property
+    def other_tissue(self) -> bool:
+        """Whether it may be other tissue than the source."""
+        return _OTHER_TISSUE in self.warnings
+
 
 def embed_for(
     predictor: Predictor,

@@ -16,15 +16,13 @@ from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.tables.severity import Severity
 from histoshift.io.tables.sheets import with_passed_columns
 from histoshift.methods.base import Adapter, group_means
-from histoshift.methods.resemblance import DOUBTFUL, FOREIGN
+from histoshift.methods.resemblance import is_unlike
 from histoshift.methods.source_summary import SourceSummary
 from histoshift.metrics.pooling import pool_tiles
 from histoshift.networks.weights import Encoder
 
 #: An image is ``uncertain`` if its class has a lower probability than this.
 SURE = 0.9
-#: This many labels of the source's classes show that a doubtful target is the right tissue.
-ENOUGH_TO_VOUCH = 10
 UNLIKE_SOURCE = "unlike the source"
 _DECIMALS = 6
 
@@ -80,12 +78,12 @@ class Predictor:
     @property
     def vouched_for(self) -> bool:
         """Whether its target might have been other tissue, but for the labels that were supplied."""
-        return bool(FOREIGN <= self.resemblance < DOUBTFUL) and self.vouching_labels >= ENOUGH_TO_VOUCH
+        return is_unlike(self.resemblance, 0) and not self.unlike_source
 
     @property
     def unlike_source(self) -> bool:
         """Whether it was adapted to what may be other tissue. Every image with no supplied label is then flagged."""
-        return bool(self.resemblance < DOUBTFUL) and not self.vouched_for
+        return is_unlike(self.resemblance, self.vouching_labels)
 
     def predict(self, images: EmbeddedSet) -> pd.DataFrame:
         """The table of ``predictions.csv``. Each row depends on its own image alone."""

@@ -56,6 +56,7 @@ def predict(
 
     from histoshift.classification.new_images import check_batch, embed_for
     from histoshift.classification.storage import load_predictor
+    from histoshift.evaluation.verdict import batch_verdict
     from histoshift.features.copies import copy_groups
     from histoshift.io.inputs import read_unlabelled, with_cases_where_found
     from histoshift.results.browsing import Sources
@@ -86,6 +87,8 @@ def predict(
 
         distinct = write_duplicates(output, [copies], target=new)
         shared = write_classifier(output, predictor, calls.table, distinct, inputs)
-        record = output.describe(with_estimates(replace(shared, renames=original.renames, seen=seen), calls))
+        verdict = batch_verdict(predictor, new, calls.table, batch, original.verdict)
+        shared = replace(shared, renames=original.renames, seen=seen, verdict=verdict)
+        record = output.describe(with_estimates(shared, calls))
         summary = write_findings(output, record, calls, Sources.load(folder), {})
     return finished(output, calls.table, *summary)

@@ -13,6 +13,8 @@ from histoshift.methods.kernels import unit_rows
 DOUBTFUL = 0.5
 #: Under this it is not what the model knows.
 FOREIGN = 0.3
+#: This many labels of the source's classes show that a doubtful target is the right tissue.
+ENOUGH_TO_VOUCH = 10
 #: Fewer rows than this say nothing, and more than the most say no more.
 LEAST_ROWS = 15
 MOST_ROWS = 1000
@@ -36,7 +38,8 @@ def pattern(rows: np.ndarray) -> np.ndarray:
 def resemblance(rows: np.ndarray, patterns: np.ndarray, class_directions: np.ndarray) -> float:
     """From 0 to about 1: how well the variation of ``rows`` matches the closest of some ``patterns``.
 
-    It gains a little if they also vary along one of the ``class_directions``. It is NaN if the rows are too few or all alike.
+    It gains a little if they also vary along one of the ``class_directions``.
+    It is NaN if the rows are too few or all alike.
     """
     directions = unit_rows(rows - rows.mean(axis=0))
     if len(rows) < LEAST_ROWS or not directions.any():
@@ -48,6 +51,11 @@ def resemblance(rows: np.ndarray, patterns: np.ndarray, class_directions: np.nda
     # Centring a few rows on their own mean makes them look less alike than they are.
     allowance = 2 / len(rows)
     return float(shared / _covariance_norm(directions) + _CLASS_WEIGHT * along_classes + allowance)
+
+
+def is_unlike(value: float, vouching_labels: int) -> bool:
+    """Whether a target of this resemblance may be other tissue, given so many labels of the source's classes."""
+    return bool(value < (FOREIGN if vouching_labels >= ENOUGH_TO_VOUCH else DOUBTFUL))
 
 
 def _covariance_norm(centred: np.ndarray) -> float:

@@ -25,7 +25,7 @@ from histoshift.methods.kernels import graph_of, largest, unit_rows
 from histoshift.methods.known_rows import correction_weights, likeness, with_new_classes
 from histoshift.methods.offsets import calibrate
 from histoshift.methods.pipelines import refuse_untransformed
-from histoshift.methods.resemblance import FOREIGN
+from histoshift.methods.resemblance import is_unlike
 from histoshift.methods.source_summary import DEFAULT_C, SourceSummary, ridge
 from histoshift.methods.target_graph import (
     choose_nodes,
@@ -38,7 +38,7 @@ from histoshift.methods.target_graph import (
 
 _ROWS_PER_NEIGHBOUR = 12
 _LEAST_PROBABILITY = 1e-300
-#: The anchor grows by this times the square of the source's held-out error. Where classes overlap, so do neighbourhoods.
+#: Where classes overlap, so do neighbourhoods: the anchor grows by this times the source's held-out error, squared.
 _ANCHOR_BY_ERROR = 60
 
 
@@ -312,7 +312,7 @@ class RobustUDALSP(Adapter):
         if len(known_codes):
             self._smooth_nodes(graph, self._own_scores(nodes))
 
-        self._cap_confidence()
+        self._cap_confidence(np.isin(self.classes_[known_codes], summary.classes).sum())
         self._apply_aims(shares)
 
     def _aligned_classifier(
@@ -347,10 +347,10 @@ class RobustUDALSP(Adapter):
         self.node_scores_ = scores
         self.node_smoothed_ = smooth(weakened(graph, scores, scores, self.edge_rate_), scores, self.anchor_)
 
-    def _cap_confidence(self) -> None:
+    def _cap_confidence(self, vouching_labels: int) -> None:
         """Be no surer than the source's own held-out rows warrant. On other tissue, go half way to a guess."""
         ceiling = self.source_accuracy_
-        if self.resemblance_ < FOREIGN:
+        if is_unlike(self.resemblance_, vouching_labels):
             ceiling = (ceiling + 1 / len(self.classes_)) / 2
 
         factor = caution(self.node_smoothed_, self.slopes_, self.biases_, ceiling)

@@ -13,7 +13,7 @@ from histoshift.report.page import data_url
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 _MOST_POINTS = 1500
 _MOST_LABELLED = 12
-View = tuple[np.ndarray, np.ndarray]
+_HISTOGRAM_BINS = 40
 
 
 def panels(count: int, width: float = 4.8, height: float = 3.8, columns: int = 4) -> tuple[Figure, list[Any]]:
@@ -45,64 +45,22 @@ def sample_rows(count: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(count)[:_MOST_POINTS])
 
 
-def site_map(classes: Sequence[str], in_target: np.ndarray, start: View, end: View, scores: np.ndarray) -> str:
-    """Both sites in two dimensions, as the encoder sees them and as the adapted classifier does.
+def margin_histogram(classes: Sequence[str], margins: np.ndarray, called: np.ndarray, sure: np.ndarray) -> str:
+    """The unadapted model's ``margins`` between two classes, coloured by the adapted one's calls.
 
-    ``start`` and ``end`` are each row's features and class before and after. ``scores`` are the adapted classifier's.
+    ``called`` has each row's class number, and ``sure`` marks the calls that are not uncertain.
     """
-    figure, (before, after) = panels(2)
+    figure, (panel,) = panels(1, 7.2, 3.0)
+    groups = [margins[sure & (called == 0)], margins[~sure], margins[sure & (called == 1)]]
+    names = [f"called{plain_text(classes[0])}", "uncertain", f"called{plain_text(classes[1])}"]
+    edges = np.histogram_bin_edges(np.r_[margins, 0], _HISTOGRAM_BINS)
 
-    before.set(title="Before adaptation", xlabel="first component of the features", ylabel="second component")
-    _scatter_sites(before, _principal(start[0]), start[1], in_target, classes)
-
-    features, codes = end
-    if len(classes) == 2:
-        points = _margin_and_spread(features, 2 * in_target + codes, scores)
-        after.axvline(0, color="grey", linewidth=0.8)
-        direction = f"←{plain_text(classes[0])}     score    {plain_text(classes[1])} →"
-        after.set(xlabel=direction, ylabel="variation within a class")
-    else:
-        points = _principal(scores)
-        after.set(xlabel="first component of the scores", ylabel="second component")
-    after.set(title="After adaptation")
-    _scatter_sites(after, points, codes, in_target, classes)
-
-    if len(classes) <= len(COLOURS):
-        figure.legend(*before.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    panel.hist(groups, edges, stacked=True, color=[COLOURS[0], "#BBBBBB", COLOURS[1]], label=names)
+    panel.axvline(0, color="black", linewidth=0.8, label="the source's boundary")
+    panel.set(xlabel="the unadapted model's log-odds", ylabel="count")
+    panel.locator_params(axis="y", integer=True)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return rendered(figure)
-
-
-def _margin_and_spread(features: np.ndarray, groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Each row's margin between two classes, and its place along the main variation within the ``groups``."""
-    centred = features.copy()
-    for group in np.unique(groups):
-        centred[groups == group] -= features[groups == group].mean(axis=0)
-    return np.column_stack([scores[:, 1] - scores[:, 0], _principal(centred)[:, 0]])
-
-
-def _scatter_sites(
-    panel: Any, points: np.ndarray, codes: np.ndarray, in_target: np.ndarray, classes: Sequence[str]
-) -> None:
-    """Pale dots for the source and crosses for the target, coloured by the class's number in ``codes``."""
-    panel.set(xticks=[], yticks=[])
-    for is_target in (False, True):
-        site = "target" if is_target else "source"
-        style = {"marker": "x", "linewidths": 0.8} if is_target else {"alpha": 0.25, "linewidths": 0}
-        for code, name in enumerate(classes):
-            chosen = points[(in_target == is_target) & (codes == code)]
-            colour = COLOURS[code % len(COLOURS)]
-            panel.scatter(*chosen.T, s=16, color=colour, label=f"{site}:{plain_text(name)}", **style)
-
-
-def _principal(rows: np.ndarray) -> np.ndarray:
-    """The first two principal components, by subspace iteration."""
-    centred = rows - rows.mean(axis=0)
-    basis = np.random.default_rng(0).normal(size=(len(rows), 8)).astype(rows.dtype)
-    for _ in range(5):
-        basis = np.linalg.qr(centred @ (centred.T @ basis))[0]
-
-    directions = np.linalg.svd(basis.T @ centred, full_matrices=False)[2][:2]
-    return np.pad(centred @ directions.T, ((0, 0), (0, 2 - len(directions))))
 
 
 def learning_curves(history: pd.DataFrame) -> str:

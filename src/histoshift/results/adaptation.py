@@ -11,6 +11,7 @@ from histoshift.classification.new_classes import new_classes_warning
 from histoshift.classification.site_features import EmbeddedSites
 from histoshift.classification.storage import save_predictor
 from histoshift.errors import some
+from histoshift.evaluation.verdict import adapted_verdict
 from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.inputs import class_counts
 from histoshift.results.browsing import Sources
@@ -98,6 +99,7 @@ def _write(run: Run, adapted: Adapted, provenance: _Provenance) -> list[str]:
 
     shared = write_classifier(run, predictor, adapted.table, provenance.distinct, provenance.inputs)
     shared = replace(shared, renames=provenance.renames, learnt_from=provenance.learnt_from, seen=provenance.seen)
+    shared = replace(shared, verdict=adapted_verdict(predictor, calls.images, calls.table))
     record = AdaptRecord(
         **vars(with_estimates(shared, calls)),
         **provenance.training,

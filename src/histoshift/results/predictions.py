@@ -8,23 +8,26 @@ import pandas as pd
 
 from histoshift.catalog import METHODS
 from histoshift.classification.cases import case_table
-from histoshift.classification.predictor import Predictor
+from histoshift.classification.predictor import SURE, Predictor
 from histoshift.errors import counted, listed, some
+from histoshift.evaluation.verdict import changed_calls
 from histoshift.features.copies import duplicates_table
 from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.tables.sheets import write_table
 from histoshift.methods import Ability
+from histoshift.methods.resemblance import DOUBTFUL, FOREIGN
 from histoshift.metrics.calibration import prevalence_interval
 from histoshift.metrics.groups import independent_groups
 from histoshift.report.classification import write_classification_report
+from histoshift.report.figures import margin_histogram, sample_rows
 from histoshift.results.browsing import Sources, write_browsing
 from histoshift.results.tiles import write_tiles
 from histoshift.runs.folder import Run
 from histoshift.runs.provenance import calls_hash
 from histoshift.runs.records import ClassifierRecord, EncoderFacts, Graph, Input, OperatingPoint, PredictRecord
 
-_ENOUGH_TO_JUDGE = 20
-_LARGE_CHANGE = 0.2
+#: An interval of prevalence that is wider than this says nothing.
+_WIDEST_INTERVAL = 0.5
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ def with_estimates(record: ClassifierRecord, calls: Calls) -> PredictRecord:
         )
     return PredictRecord(
         **vars(record),
-        prevalence=_prevalence(calls),
+        prevalence=None if record.verdict and record.verdict.level == "do-not-use" else _prevalence(calls),
         given_prevalence=model.prevalence,
         operating_point=point,
         graph=Graph(nodes=len(model.nodes_), sampled=bool(model.sampled_)),
@@ -108,8 +111,28 @@ def write_findings(
     write_browsing(run, calls.predictor.classifier, sources, calls.images, calls.table, calls.copies, by_tile)
     heat_maps = [] if by_tile is None else write_tiles(run, calls.predictor, calls.images, by_tile)
 
-    write_classification_report(run.draft, record, calls.images, calls.table, cases, figures | {"heat_maps": heat_maps})
+    figures = figures | {"heat_maps": heat_maps, "margins": _margins(calls), "resemblance": _resemblance(calls)}
+    write_classification_report(run.draft, record, calls.images, calls.table, cases, figures)
     return _summary(record, calls.table, cases)
+
+
+def _margins(calls: Calls) -> str | None:
+    """For two classes, a chart of where the unadapted model's scores lie, and where this model divides them."""
+    predictor = calls.predictor
+    if predictor.unadapted is None or len(predictor.classes) != 2:
+        return None
+
+    rows = calls.images.tiles.values[sample_rows(len(calls.images.tiles.values))]
+    scores = predictor.unadapted.decision_function(rows)
+    probabilities = predictor.classifier.predict_proba(rows)
+    called = np.searchsorted(predictor.classes, predictor.classifier.decide(probabilities))
+    sure = probabilities[np.arange(len(rows)), called] >= SURE
+    return margin_histogram(predictor.classes, scores[:, 1] - scores[:, 0], called, sure)
+
+
+def _resemblance(calls: Calls) -> dict[str, float] | None:
+    value = calls.predictor.resemblance
+    return None if np.isnan(value) else {"value": value, "doubtful": DOUBTFUL, "foreign": FOREIGN}
 
 
 def _unadapted_title(predictor: Predictor) -> str:
@@ -119,23 +142,21 @@ def _unadapted_title(predictor: Predictor) -> str:
 
 
 def _prevalence(calls: Calls) -> dict[str, Any] | None:
+    """Each class's share with its interval, unless that would say nothing."""
     classes = calls.predictor.classes
     with_tissue = ~calls.table["reason"].isin(["blank", "blurred"]).to_numpy()
-    if with_tissue.sum() < 2:
+    if with_tissue.sum() < 2 or calls.predictor.unlike_source:
         return None
 
     probabilities = calls.table[[f"p_{name}" for name in classes]].to_numpy()
     groups = independent_groups(calls.images.column("case"), calls.copies)
-    return dict(zip(classes, prevalence_interval(probabilities[with_tissue], groups[with_tissue]), strict=True))
+    shares = prevalence_interval(probabilities[with_tissue], groups[with_tissue])
+    if any(share["high"] - share["low"] > _WIDEST_INTERVAL for share in shares):
+        return None
+    return dict(zip(classes, shares, strict=True))
 
 
 def _warn_of_doubts(run: Run, calls: Calls) -> None:
-    table = calls.table
-    if len(table) >= _ENOUGH_TO_JUDGE and _changed(table) > _LARGE_CHANGE * len(table):
-        run.warn(
-            "Adaptation changed more than a fifth of the answers, so the sites differ greatly and either model "
-            "may be confidently wrong. Audit them with 'histoshift view' before relying on them."
-        )
     if calls.tiled and calls.predictor.severity.ranks is None and not calls.predictor.levels.any():
         run.warn(
             "No class is known to be the disease, so each image is called by most of its tiles, and a small focus "
@@ -170,13 +191,15 @@ def _summary(record: PredictRecord, table: pd.DataFrame, cases: pd.DataFrame | N
         lines.append(
             f"For {point.sensitivity:.1%} sensitivity, {record.positive} is called from p = {point.threshold:.3f}."
         )
+    if record.graph and not record.prevalence and len(table) > 1:
+        lines.append("The prevalence cannot be estimated from these calls.")
     if record.prevalence and record.positive:
         share = "{value:.1%} (95% interval {low:.1%} to {high:.1%})".format_map(record.prevalence[record.positive])
         lines.append(f"Estimated prevalence of {record.positive}: {share}.")
 
     lines.append(f"To look at by eye: {_counts(table['flag'], ['uncertain', 'unfamiliar'])}.")
     if any(table["unadapted"]):
-        lines.append(f"The unadapted model disagrees on {counted(_changed(table), 'image')}.")
+        lines.append(f"The unadapted model disagrees on {counted(changed_calls(table), 'image')}.")
     if cases is not None:
         lines.append(f"Cases: {_counts(cases['label'], record.classes)}.")
     return lines
@@ -184,8 +207,3 @@ def _summary(record: PredictRecord, table: pd.DataFrame, cases: pd.DataFrame | N
 
 def _counts(cells: pd.Series, names: list[str]) -> str:
     return listed({name: int((cells == name).sum()) for name in names})
-
-
-def _changed(table: pd.DataFrame) -> int:
-    """How many images the unadapted model calls otherwise."""
-    return int(((table["unadapted"] != "") & (table["label"] != table["unadapted"])).sum())
