@@ -26,8 +26,10 @@ def jcpot(source, codes, target):
     both = PCA(COMPONENTS, random_state=0).fit_transform(both).astype(float)
     both /= np.sqrt(2 * both.var(axis=0).sum())
 
-    transport = JCPOTTransport(reg_e=ENTROPY, max_iter=100)
+    transport = JCPOTTransport(reg_e=ENTROPY)
     # POT fails on a list of one source. The same source twice is the same problem.
     transport.fit(Xs=[both[: len(source)]] * 2, ys=[codes] * 2, Xt=both[len(source) :])
-    votes = transport.transform_labels([codes] * 2)
+
+    # POT's transform_labels gives each source row the same weight, which would undo the mix that was found.
+    votes = transport.coupling_[0].T @ np.eye(codes.max() + 1)[codes]
     return votes / votes.sum(axis=1, keepdims=True)
