@@ -141,6 +141,7 @@ def test_an_unfamiliar_image_can_decide_and_says_so_but_a_blank_one_cannot():
     table = images([0.01, 0.01, 0.999], flag=["", "", "unfamiliar"])
     assert call_of(table.assign(reason=["", "", "unlike the rest"])) == ("malignant", "2.png", "unfamiliar")
     assert call_of(table.assign(reason=["", "", "blank"])) == ("benign", "2.png", "uncertain")
+    assert call_of(table.assign(reason=["", "", "not usable"])) == ("benign", "2.png", "uncertain")
     assert call_of(table[2:].assign(reason="blank")) == ("malignant", "2.png", "unfamiliar")
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from histoshift.classification.new_classes import NOT_USABLE
+
 #: A call is ``uncertain`` if its class has a lower probability than this.
 SURE = 0.9
 _DECIMALS = 6
@@ -51,9 +53,9 @@ class _Images:
 
         notes = table.reindex(columns=["known", "reason"])
         self.supplied = notes["known"].eq("yes").to_numpy()
-        blank = notes["reason"].eq("blank").to_numpy() & ~self.supplied
-        # A blank field is no evidence either way.
-        self.heard = self.preferring(~blank)
+        # A field that is blank, or was marked as not usable, is no evidence either way.
+        empty = notes["reason"].isin(["blank", NOT_USABLE]).to_numpy()
+        self.heard = self.preferring(self.supplied | ~empty)
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """Each case's sum of its images' ``values``."""
