@@ -1,13 +1,13 @@
 """Two published ways to allow for another mix of classes, which the sweeps show beside the product's methods."""
 
 import numpy as np
-from ot.da import JCPOTTransport
+from ot.bregman import jcpot_barycenter
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
 COMPONENTS = 50
-#: JCPOT's entropic regularisation, as a share of the mean cost.
-ENTROPY = 0.05
+#: JCPOT's entropic regularisation, as a share of the mean cost. Of 0.01, 0.03 and 0.1, it did best on seed 0.
+ENTROPY = 0.01
 
 
 def reestimated_prior(probabilities, source_codes):
@@ -26,10 +26,10 @@ def jcpot(source, codes, target):
     both = PCA(COMPONENTS, random_state=0).fit_transform(both).astype(float)
     both /= np.sqrt(2 * both.var(axis=0).sum())
 
-    transport = JCPOTTransport(reg_e=ENTROPY)
     # POT fails on a list of one source. The same source twice is the same problem.
-    transport.fit(Xs=[both[: len(source)]] * 2, ys=[codes] * 2, Xt=both[len(source) :])
-
-    # POT's transform_labels gives each source row the same weight, which would undo the mix that was found.
-    votes = transport.coupling_[0].T @ np.eye(codes.max() + 1)[codes]
+    sources = [both[: len(source)]] * 2
+    _, log = jcpot_barycenter(
+        sources, [codes] * 2, both[len(source) :], ENTROPY, numItermax=2000, stopThr=1e-4, log=True
+    )
+    votes = log["gamma"][0].T @ np.eye(codes.max() + 1)[codes]
     return votes / votes.sum(axis=1, keepdims=True)

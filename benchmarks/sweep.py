@@ -15,8 +15,11 @@ from benchmarks.common import seed_range as seed_range
 from benchmarks.label_shift import jcpot, reestimated_prior
 from histoshift.classification.method_settings import make_estimator
 from histoshift.classification.predictor import SURE
+from histoshift.classification.source_look import SourceLook
 from histoshift.classification.unfamiliar import UnfamiliarCheck
 from histoshift.methods import RobustUDALSP, Unadapted
+from histoshift.methods.base import group_means
+from histoshift.methods.resemblance import DOUBTFUL
 
 DRAW = ["source", "target", "seed", "prevalence"]
 RARE = ["sensitivity at 5%", "specificity at 95%"]
@@ -56,10 +59,17 @@ def chances(method, source, target, rows, params=None):
     return fitted(make_estimator(method, params), source, target, rows).label_distributions_[:, 1]
 
 
+@cache
+def source_look(source):
+    return SourceLook.of(source.images.tiles)
+
+
 def unfamiliar(source, target, rows):
-    """Which rows the product would flag as unfamiliar."""
+    """Which rows the product would flag as unfamiliar. If the target may be other tissue, that is all of them."""
+    if source.summary.resemblance(group_means(target.X[rows], target.copies[rows])) < DOUBTFUL:
+        return np.ones(len(rows), bool)
     tiles = target.tiles(rows)
-    return UnfamiliarCheck.fit(source.images.tiles, tiles, target.cases[rows]).reasons(tiles).any(axis=1)
+    return UnfamiliarCheck.beside(source_look(source), tiles, target.cases[rows]).reasons(tiles).any(axis=1)
 
 
 def predictions(targets, methods, params=None):
