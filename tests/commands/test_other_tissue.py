@@ -77,3 +77,10 @@ def test_one_case_is_no_drift_however_many_images_it_has(adapted, tmp_path, case
     rows = tissue(0, 30, seed=2)[0] + 2 * np.random.default_rng(5).normal(size=WIDTH)
     result = histoshift.predict(adapted, write_npz(tmp_path / "n.npz", rows, case=cases), tmp_path / "new")
     assert ("drifted" in str(result)) == drifts
+
+
+def test_one_case_of_the_adapted_site_is_not_other_tissue(adapted, tmp_path):
+    rows = tissue(0, 1, seed=2)[0] + 0.3 * np.random.default_rng(0).normal(size=(30, 2)) @ np.eye(2, WIDTH)
+    assert load_predictor(adapted).source.resemblance(rows) < DOUBTFUL
+    result = histoshift.predict(adapted, write_npz(tmp_path / "n.npz", rows, case=["7"] * 30), tmp_path / "new")
+    assert "other tissue" not in str(result)

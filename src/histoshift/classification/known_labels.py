@@ -38,9 +38,7 @@ class KnownLabels:
 
 def sheet_answers(sheet: ImageSet, target: HashedSet, classes: list[str], renames: dict[str, str]) -> dict[str, str]:
     """The labels in ``sheet``, by the target's names for the images."""
-    labels = resolved_labels(sheet, classes, renames)
     names = sheet.column("image")
-
     found = match_images(Named.of(sheet), Named.of(target))
     if (found < 0).any():
         strangers = some(names[found < 0])
@@ -50,6 +48,7 @@ def sheet_answers(sheet: ImageSet, target: HashedSet, classes: list[str], rename
     if held.any():
         raise InputError(f"{sheet.origin} labels test rows, which no fit may use: {some(names[held])}. Remove them.")
 
+    labels = resolved_labels(sheet, classes, renames)
     blank = f" Passing over {len(sheet.lost)} with no label." if len(sheet.lost) else ""
     log.info("Known target labels: %d.%s", len(found), blank)
     return dict(zip(target.column("image")[found].tolist(), labels, strict=True))

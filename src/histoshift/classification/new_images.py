@@ -6,11 +6,13 @@ import numpy as np
 
 from histoshift.classification.predictor import Predictor
 from histoshift.classification.target_site import resemblance_of
+from histoshift.classification.unfamiliar import LEAST_BATCH
 from histoshift.errors import InputError
 from histoshift.features.embedding import Embedder, check_same_encoder
 from histoshift.features.encoders import known_encoder, open_encoder
 from histoshift.features.tiles import Tiling
 from histoshift.hardware import Hardware
+from histoshift.io.feature_files import Features
 from histoshift.io.image_sets import EmbeddedSet, ImageSet
 from histoshift.methods.resemblance import DOUBTFUL, FOREIGN
 from histoshift.metrics.groups import independent_groups
@@ -95,10 +97,7 @@ def check_batch(predictor: Predictor, images: EmbeddedSet, copies: np.ndarray, m
     """Judge a batch as a whole. ``copies`` has each image's group of near-duplicates. No image's answer changes."""
     groups = independent_groups(images.column("case"), copies)
     drifted = predictor.unfamiliar.has_drifted(images.tiles, groups)
-
-    resemblance = np.nan
-    if predictor.source:
-        resemblance = resemblance_of(images.tiles, copies, predictor.source, predictor.unfamiliar)
+    resemblance = _resemblance(predictor, images.tiles, copies, groups)
 
     vouched_for = predictor.vouched_for and resemblance >= FOREIGN and not drifted
     if resemblance < DOUBTFUL and not vouched_for:
@@ -108,6 +107,22 @@ def check_batch(predictor: Predictor, images: EmbeddedSet, copies: np.ndarray, m
     if drifted:
         warnings.append(_DRIFTED)
     return BatchCheck(resemblance, drifted, warnings)
+
+
+def _resemblance(predictor: Predictor, tiles: Features, copies: np.ndarray, groups: np.ndarray) -> float:
+    """How like the source a batch is.
+
+    One case varies in fewer ways than its site, and so scores lower. A batch that lies among the images adapted to is
+    therefore given their resemblance, unless it has cases enough to be plainly foreign.
+    """
+    if predictor.source is None:
+        return np.nan
+
+    own = resemblance_of(tiles, copies, predictor.source, predictor.unfamiliar)
+    plainly_foreign = own < FOREIGN and len(np.unique(groups)) >= LEAST_BATCH
+    if np.isnan(own) or plainly_foreign or predictor.unfamiliar.lies_beyond(tiles, groups):
+        return own
+    return float(np.fmax(own, predictor.resemblance))
 
 
 def _cut_blindly(tiling: Tiling, images: EmbeddedSet, mpp: float | None) -> bool:

@@ -14,7 +14,9 @@ from histoshift.methods.familiarity import Familiarity
 
 REASONS = ("blank", "blurred", "unlike the rest")
 #: Fewer independent images than this say nothing of a batch.
-_LEAST_BATCH = 5
+LEAST_BATCH = 5
+#: This many may all be of one case.
+_FEW = 10
 _STORED = ("centre", "axes", "floor", "limit", "usual")
 
 
@@ -63,14 +65,17 @@ class UnfamiliarCheck:
         case even if nothing says so. The bar therefore starts at that for an unfamiliar image, and falls as they grow
         in number.
         """
-        of_tiles = tiles.owner if groups is None else groups[tiles.owner]
-        count = len(np.unique(of_tiles))
-        if count < _LEAST_BATCH:
-            return False
+        of_images = np.arange(len(tiles.first)) if groups is None else groups
+        count = len(np.unique(of_images))
+        return count >= LEAST_BATCH and self.lies_beyond(tiles, of_images, strictness=min(_FEW / count, 1))
 
-        strictness = _LEAST_BATCH / count
+    def lies_beyond(self, tiles: Features, groups: np.ndarray, strictness: float = 0) -> bool:
+        """Whether the typical one of the images' ``groups`` is past a bar.
+
+        At a ``strictness`` of 0 nine in ten of the images adapted to lay within it. At 1 it marks an unfamiliar image.
+        """
         for judge, distances in self._distances(tiles):
-            typical = pd.Series(distances).groupby(of_tiles).median().median()
+            typical = pd.Series(distances).groupby(groups[tiles.owner]).median().median()
             if typical > judge.usual + strictness * max(judge.limit - judge.usual, 0):
                 return True
         return False
