@@ -13,7 +13,7 @@ from histoshift.methods.familiarity import SourceReference
 #: For each kind of row, the share of its mean variance that is added to its covariance.
 _RIDGES = {"appearance": 0.005, "features": 1.0}
 _SIZES = 33
-_DRAWS_A_SIZE = 16
+_DRAWS_A_SIZE = 64
 
 
 @dataclass(frozen=True)
