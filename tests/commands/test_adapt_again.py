@@ -145,3 +145,13 @@ def test_a_case_pattern_serves_both_sites_and_predict(sites, encoder, tmp_path):
     new = histoshift.predict(run, sites / "target", tmp_path / "new", case_pattern=pattern)
     for result in (run, new):
         assert read_table(result.path / "cases.csv")[["case", "images"]].to_numpy().tolist() == [["00", 10], ["01", 10]]
+
+
+@pytest.mark.slow
+def test_a_trained_network_is_kept_and_still_sees_whole_images(sites, encoder, tmp_path):
+    inputs = sites / "source", sites / "target"
+    options = {"encoder": encoder, "preset": "paper", "method": "robust", "epochs": 1}
+    first = histoshift.adapt(*inputs, tmp_path / "first", **options)
+    again = histoshift.adapt(first, inputs[1], tmp_path / "again")
+    pd.testing.assert_frame_equal(again.table, first.table)
+    assert again.record["tiling"]["whole"]

@@ -17,7 +17,7 @@ from histoshift.segmentation.segmenter import Segmenter
 MOST_BYTES = 240
 VECTORS = ("features", "values")
 MODEL_FILES = {"model.json", "encoder.json"} | {
-    f"{name}.safetensors" for name in ("classifier", "unadapted", "screen", "encoder")
+    f"{name}.safetensors" for name in ("classifier", "unadapted", "screen", "source", "source_look", "encoder")
 }
 
 
@@ -70,7 +70,7 @@ def test_a_model_and_its_sources_hold_nothing_that_files_of_features_lack(sites,
     blind = histoshift.adapt(tmp_path / "source.npz", tmp_path / "target.npz", tmp_path / "blind").path
 
     assert files_in(run / "model") == MODEL_FILES
-    for name in ("classifier", "unadapted", "screen"):
+    for name in ("classifier", "unadapted", "screen", "source", "source_look"):
         assert_same_arrays(run / "model" / f"{name}.safetensors", blind / "model" / f"{name}.safetensors")
     assert_same_arrays(run / "model" / "encoder.safetensors", encoder / "model.safetensors")
 
