@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.common import ORGANS, draws, organ_sites, parser, print_table
 from benchmarks.sweep import DRAW, predictions
 from histoshift.classification.cases import case_table
-from histoshift.classification.predictor import SURE
+from histoshift.metrics.calibration import SURE
 
 SIZES = (1, 2, 5, 10, 20, 50)
 PREVALENCES = (5, 15, 50)

@@ -8,9 +8,9 @@ import pandas as pd
 from sklearn.metrics import balanced_accuracy_score
 
 from benchmarks.common import parser, print_table
-from histoshift.classification.predictor import SURE
 from histoshift.methods import RobustUDALSP, Unadapted
 from histoshift.methods.base import group_means
+from histoshift.metrics.calibration import SURE
 
 LEAST_SLIDES = 25
 

@@ -14,12 +14,12 @@ from benchmarks.common import ORGANS, PREVALENCES, draws, organ_sites, parser, p
 from benchmarks.common import seed_range as seed_range
 from benchmarks.label_shift import jcpot, reestimated_prior
 from histoshift.classification.method_settings import make_estimator
-from histoshift.classification.predictor import SURE
 from histoshift.classification.source_look import SourceLook
 from histoshift.classification.unfamiliar import UnfamiliarCheck
 from histoshift.methods import RobustUDALSP, Unadapted
 from histoshift.methods.base import group_means
 from histoshift.methods.resemblance import DOUBTFUL
+from histoshift.metrics.calibration import SURE
 
 DRAW = ["source", "target", "seed", "prevalence"]
 RARE = ["sensitivity at 5%", "specificity at 95%"]

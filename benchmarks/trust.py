@@ -10,7 +10,6 @@ from sklearn.metrics import pair_confusion_matrix
 
 from benchmarks.common import PAIRS, PREVALENCES, SITES, colon_sites, parser, print_table
 from histoshift.catalog import DEFAULT_ENCODER
-from histoshift.classification.predictor import SURE
 from histoshift.classification.unfamiliar import UnfamiliarCheck
 from histoshift.features.copies import copy_groups
 from histoshift.features.embedding import Embedder
@@ -20,7 +19,7 @@ from histoshift.hardware import Hardware
 from histoshift.io.feature_files import Features
 from histoshift.io.images.photos import encode_image, read_image
 from histoshift.io.inputs import read_images
-from histoshift.metrics.calibration import brier_score, calibration_error, prevalence_interval
+from histoshift.metrics.calibration import SURE, brier_score, calibration_error, prevalence_interval
 
 DRAW = ["source", "target", "seed"]
 

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 
 from histoshift.classification.new_classes import NOT_USABLE
+from histoshift.metrics.calibration import SURE
 
-#: A call is ``uncertain`` if its class has a lower probability than this.
-SURE = 0.9
 _DECIMALS = 6
 
 

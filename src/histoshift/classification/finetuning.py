@@ -67,7 +67,7 @@ class Trainer:
     rate: float | None = None
 
     def __post_init__(self) -> None:
-        self.encoder.spec.refuse_module("Training")
+        self.encoder.spec.require_plain_network("Training")
 
     def finetune(self, images: EmbeddedSet, *, paper: bool, freeze: bool = False, best: bool = False) -> Trained:
         """Fit the ``train`` rows of a surveyed and split set, watching its ``val`` rows.

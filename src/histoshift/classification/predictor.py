@@ -18,11 +18,10 @@ from histoshift.io.tables.sheets import with_passed_columns
 from histoshift.methods.base import Adapter, group_means
 from histoshift.methods.resemblance import is_unlike
 from histoshift.methods.source_summary import SourceSummary
+from histoshift.metrics.calibration import SURE
 from histoshift.metrics.pooling import pool_tiles
 from histoshift.networks.weights import Encoder
 
-#: An image is ``uncertain`` if its class has a lower probability than this.
-SURE = 0.9
 UNLIKE_SOURCE = "unlike the source"
 _DECIMALS = 6
 

@@ -38,7 +38,7 @@ class Embedder:
 
     def __init__(self, encoder: Encoder, hardware: Hardware) -> None:
         if hardware.cluster and encoder.module is not None:
-            encoder.spec.refuse_module("--cluster")
+            encoder.spec.require_plain_network("--cluster")
         self.encoder = encoder
         self.hardware = hardware
         self.cache = Cache(hardware.cache)

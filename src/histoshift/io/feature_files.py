@@ -11,7 +11,7 @@ import pandas as pd
 from histoshift.errors import InputError, some
 from histoshift.io.files import atomic
 
-_TEXT_COLUMNS = ("image", "label", "case", "split")
+_TEXT_COLUMNS = ("image", "label", "case", "site", "split")
 _EXTRA = "tile_"
 _LOST = "skipped_"
 # Format 1 kept a small picture of each image under this name.

@@ -10,7 +10,7 @@ from sklearn.utils.extmath import randomized_svd
 from histoshift.methods.kernels import unit_rows
 
 #: Under this resemblance the target may be other tissue.
-DOUBTFUL = 0.5
+DOUBTFUL = 0.51
 #: Under this it is not what the model knows.
 FOREIGN = 0.3
 #: This many labels of the source's classes show that a doubtful target is the right tissue.
@@ -20,9 +20,8 @@ LEAST_ROWS = 15
 MOST_ROWS = 1000
 
 _AXES = 64
-#: So many of the target's main axes are searched for the source's class directions, which count this much.
+#: So many of the target's main axes are searched for the source's class directions.
 _TARGET_AXES = 10
-_CLASS_WEIGHT = 0.15
 
 
 def pattern(rows: np.ndarray) -> np.ndarray:
@@ -36,9 +35,9 @@ def pattern(rows: np.ndarray) -> np.ndarray:
 
 
 def resemblance(rows: np.ndarray, patterns: np.ndarray, class_directions: np.ndarray) -> float:
-    """From 0 to about 1: how well the variation of ``rows`` matches the closest of some ``patterns``.
+    """From 0 to 1: how well the variation of ``rows`` matches the closest of some ``patterns``.
 
-    It gains a little if they also vary along one of the ``class_directions``.
+    It gains if they also vary along one of the ``class_directions``.
     It is NaN if the rows are too few or all alike.
     """
     directions = unit_rows(rows - rows.mean(axis=0))
@@ -48,9 +47,12 @@ def resemblance(rows: np.ndarray, patterns: np.ndarray, class_directions: np.nda
     shared = max(((directions @ axes.T) ** 2).sum(axis=1).mean() for axes in patterns)
     main_axes = randomized_svd(directions, min(_TARGET_AXES, rows.shape[1]), random_state=0)[2]
     along_classes = ((unit_rows(class_directions) @ main_axes.T) ** 2).sum(axis=1).max()
+    # Any tissue varies a little along those directions. To vary much along them is a strong sign.
+    bonus = along_classes**1.5 / 2
+
     # Centring a few rows on their own mean makes them look less alike than they are.
     allowance = 2 / len(rows)
-    return float(shared / _covariance_norm(directions) + _CLASS_WEIGHT * along_classes + allowance)
+    return float(min(shared / _covariance_norm(directions) + bonus + allowance, 1))
 
 
 def is_unlike(value: float, vouching_labels: int) -> bool:

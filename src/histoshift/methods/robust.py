@@ -328,7 +328,7 @@ class RobustUDALSP(Adapter):
         in_source = np.isin(self.classes_, summary.classes)
         known = nodes[len(nodes) - len(known_codes) :]
         by_class = [known[known_codes == code] for code in range(len(in_source))]
-        means, site_shift = with_new_classes(summary.means * damping, in_source, variances, nodes, by_class)
+        means, site_shift = with_new_classes(self._whiten(summary.means), in_source, variances, nodes, by_class)
 
         shifts = np.zeros((0, len(variances)))
         for _ in range(self.max_iter + 1):

@@ -107,7 +107,7 @@ class SourceSummary:
     variances : (width,)
         The noise along each coordinate: what varies within a class and, counted more, between sites.
     means : (classes, width)
-        Each class's mean, in those coordinates.
+        Each class's mean row.
     patterns : (classes + 1, axes, width)
         The main ways in which each class varies, and the whole source.
     size : float
@@ -155,9 +155,7 @@ class SourceSummary:
 
         # The same number of rows of each class, as far as they go.
         by_class = [np.flatnonzero(source.codes == code) for code in range(len(classes))]
-        samples = [
-            (source.rows[_spread(members, MOST_ROWS)] - centre.astype(rows.dtype)) @ basis for members in by_class
-        ]
+        samples = [source.rows[_spread(members, MOST_ROWS)].astype(np.float64) for members in by_class]
         whole = np.vstack([_spread(sample, MOST_ROWS // len(classes) + 1) for sample in samples])
         validated = np.concatenate([_spread(members, _MOST_VALIDATED // len(classes) + _FOLDS) for members in by_class])
         accuracy, by_site = _validated(source.subset(validated))
@@ -167,7 +165,7 @@ class SourceSummary:
             centre=centre,
             basis=basis,
             variances=variances.clip(min=0),
-            means=(means - centre) @ basis,
+            means=means,
             patterns=np.stack([pattern(sample) for sample in [*samples, whole]]),
             size=float(weights.sum()),
             accuracy=accuracy,
@@ -177,11 +175,11 @@ class SourceSummary:
     def resemblance(self, rows: np.ndarray) -> float:
         """How like the source's tissue these rows are, from 0 to about 1. NaN if they are too few to say."""
         sample = rows[even_sample(rows, MOST_ROWS)]
-        return resemblance((sample - self.centre) @ self.basis, self.patterns, self.means)
+        return resemblance(sample.astype(np.float64), self.patterns, self.means - self.centre)
 
     def outline(self) -> np.ndarray:
         """Two synthetic rows, about the source's centre and as far from it as its farthest rows would be."""
-        squares = self.variances + (self.means**2).max(axis=0)
+        squares = self.variances + (((self.means - self.centre) @ self.basis) ** 2).max(axis=0)
         reach = 2 * np.sqrt(self.basis**2 @ squares) / (self.basis.astype(np.float64) ** 2).sum(axis=1)
         return self.centre + np.array([-reach, reach])
 

@@ -5,8 +5,8 @@ import numpy as np
 from histoshift.metrics.intervals import wilson
 
 _BINS = 10
-#: An image with this probability is surely of its class.
-_SURE = 0.9
+#: A call is ``uncertain`` if its class has a lower probability than this.
+SURE = 0.9
 #: The share of images that may be confidently miscalled.
 _UNSEEN_ERRORS = 0.05
 
@@ -38,7 +38,7 @@ def prevalence_interval(probabilities: np.ndarray, groups: np.ndarray) -> list[d
     sizes = np.bincount(groups)
     effective = sizes.sum() ** 2 / (sizes**2).sum()
     likeliest = probabilities.argmax(axis=1)
-    sure = probabilities.max(axis=1) >= _SURE
+    sure = probabilities.max(axis=1) >= SURE
 
     shares = []
     for code in range(probabilities.shape[1]):

@@ -31,7 +31,7 @@ class Classifier(Task):
     ) -> None:
         super().__init__()
         if isinstance(backbone, Backbone):
-            backbone.spec.refuse_module("Training")
+            backbone.spec.require_plain_network("Training")
 
         self.backbone = backbone
         self.head = nn.Linear(backbone.width, classes)

@@ -118,7 +118,7 @@ class EncoderSpec:
             recipe=Recipe.from_stored(stored["recipe"]) if "recipe" in stored else None,
         )
 
-    def refuse_module(self, work: str) -> None:
+    def require_plain_network(self, work: str) -> None:
         """Stop ``work``, such as ``"Training"``, that needs a plain network which can be built again from files."""
         if self.architecture == MODULE:
             raise SettingError(f"{work} cannot use a torch module. Give the encoder as a name or a timm folder.")

@@ -97,7 +97,7 @@ def _feature_pyramid(spec: EncoderSpec, pretrained: Encoder | None) -> Any:
     unfit = SettingError(f"{spec.name} cannot be a U-Net's encoder. Give a convolutional one, such as resnet18.")
     if spec.recipe:
         raise unfit
-    spec.refuse_module("A U-Net")
+    spec.require_plain_network("A U-Net")
 
     try:
         encoder = timm_network(spec, pretrained, features_only=True, out_indices=(0, 1, 2, 3))

@@ -69,7 +69,7 @@ def from_file(architecture: str, weights: Path) -> Encoder:
 def write_timm_folder(folder: Path, encoder: Encoder) -> None:
     """Save an encoder as timm publishes one, so that the folder can be given wherever weights are asked for."""
     spec = encoder.spec
-    spec.refuse_module("A folder of weights")
+    spec.require_plain_network("A folder of weights")
     config: dict[str, Any] = {
         "architecture": spec.architecture,
         "model_args": spec.arguments,

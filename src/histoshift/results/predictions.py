@@ -8,7 +8,7 @@ import pandas as pd
 
 from histoshift.catalog import METHODS
 from histoshift.classification.cases import case_table
-from histoshift.classification.predictor import SURE, Predictor
+from histoshift.classification.predictor import Predictor
 from histoshift.errors import counted, listed, some
 from histoshift.evaluation.verdict import changed_calls
 from histoshift.features.copies import duplicates_table
@@ -16,7 +16,7 @@ from histoshift.io.image_sets import EmbeddedSet
 from histoshift.io.tables.sheets import write_table
 from histoshift.methods import Ability
 from histoshift.methods.resemblance import DOUBTFUL, FOREIGN
-from histoshift.metrics.calibration import prevalence_interval
+from histoshift.metrics.calibration import SURE, prevalence_interval
 from histoshift.metrics.groups import independent_groups
 from histoshift.report.classification import write_classification_report
 from histoshift.report.figures import margin_histogram, sample_rows

@@ -73,10 +73,19 @@ def sample_tiles(images: EmbeddedSet) -> list[str]:
     tiles = images.tiles
     pictures = []
     for row in np.random.default_rng(0).permutation(len(tiles.owner))[:_SAMPLES]:
+        box = tiles.extras["box"][row]
+        if "crop" in tiles.extras:
+            box = _middle(box, tiles.extras["crop"][row])
         with open_slide(images.paths[tiles.owner[row]]) as slide:
-            pixels = read_tile(slide, tiles.extras["box"][row], _SIDE)
+            pixels = read_tile(slide, box, _SIDE)
         pictures.append(jpeg(resize(pixels, _SIDE, _SIDE)))
     return pictures
+
+
+def _middle(box: np.ndarray, side: float) -> np.ndarray:
+    """The square of this ``side`` in the middle of a box: one of the crops that a field was read as."""
+    sides = np.minimum(box[2:], side)
+    return np.r_[box[:2] + (box[2:] - sides) / 2, sides].astype(box.dtype)
 
 
 def _tile_feature(box: np.ndarray, label: str, probabilities: np.ndarray, classes: list[str]) -> dict[str, Any]:

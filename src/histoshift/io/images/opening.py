@@ -26,14 +26,6 @@ def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
         slide.close()
 
 
-def measure_slide(path: Path, mpp: float | None) -> tuple[int, float | None]:
-    """An image's longer side and its scale. A JPEG or PNG is not decoded for this."""
-    if path.suffix.lower() not in SLIDE_SUFFIXES + TIFF_SUFFIXES and (size := picture_size(path)):
-        return max(size), mpp
-    with open_slide(path, mpp) as slide:
-        return max(slide.width, slide.height), slide.mpp
-
-
 def is_small(job: tuple) -> bool:
     """Whether the image at ``job[0]`` is too small to be worth cutting up between cores."""
     size = None if job[0].suffix.lower() in SLIDE_SUFFIXES else picture_size(job[0])
