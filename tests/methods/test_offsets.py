@@ -22,7 +22,7 @@ def test_the_posterior_is_the_stated_model():
     weight *= stats.norm.pdf(np.log(separation / 0.75), 0, 0.6) * stats.norm.pdf(np.log(spread / 0.4), 0, 0.6)
     weight *= np.prod([sum(parts(margin)) for margin in margins], axis=0)
     for margin, side in zip(known, above, strict=True):
-        weight *= 0.03 + parts(margin)[int(side)] / sum(parts(margin))
+        weight *= 0.03 + np.minimum(parts(margin)[int(side)] / sum(parts(margin)), 0.5)
 
     found = offsets.boundary(margins, known, above, noise=0)
     assert found.offsets.mean() == pytest.approx(np.average(offset, weights=weight), abs=0.01)

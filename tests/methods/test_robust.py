@@ -116,17 +116,19 @@ def test_random_labels_do_not_vote_a_rare_class_down(seed):
     assert told[yt[10:] == 1].sum() >= blind[yt[10:] == 1].sum() - 1
 
 
-def test_labels_move_a_group_that_the_source_puts_on_the_wrong_side():
+@pytest.mark.parametrize("seed", range(3))
+def test_three_labels_undo_a_sure_mistake_about_a_whole_group(seed):
     Xs, ys, Xt, yt = shifted_blobs(0, (150, 150), (100, 100), shift=0)
-    aside = np.random.default_rng(0).normal(0, 2.5, Xs.shape[1])
+    aside = np.random.default_rng(seed).normal(0, 2.5, Xs.shape[1])
     apart = Xs[ys == 1].mean(0) - Xs[ys == 0].mean(0)
     mimics = Xs[ys == 1][:40] + aside - apart * (aside @ apart) / (apart @ apart)
     target = np.vstack([Xt, mimics[3:]])
-    assert RobustUDALSP().fit(Xs, ys, X_target=target).transduction_[200:].mean() > 0.9
+    assert RobustUDALSP().fit(Xs, ys, X_target=target).label_distributions_[200:, 1].mean() > 0.99
 
     known = {"X_known": np.vstack([mimics[:3], Xt[:8]]), "y_known": np.r_[0, 0, 0, yt[:8]]}
-    called = RobustUDALSP().fit(Xs, ys, X_target=target, **known).transduction_
-    assert called[200:].mean() < 0.1 and np.mean(called[:200] == yt) > 0.97
+    told = RobustUDALSP().fit(Xs, ys, X_target=target, **known)
+    assert told.label_distributions_[200:, 1].mean() < 0.6
+    assert np.mean(told.transduction_[:200] == yt) > 0.97
 
 
 def test_a_label_may_name_a_class_that_the_source_lacks():

@@ -43,7 +43,7 @@ class _Doubts:
 
 def adapted_verdict(predictor: Predictor, target: EmbeddedSet, table: pd.DataFrame) -> Verdict:
     """The verdict on the calls in ``table``, which are for the ``target`` that the predictor was adapted to."""
-    return (_tissue(predictor) + _images(table) + _calls(predictor, target, table)).verdict
+    return (_tissue(predictor) + _size(target, table) + _images(table) + _calls(predictor, target, table)).verdict
 
 
 def batch_verdict(
@@ -77,6 +77,12 @@ def _tissue(predictor: Predictor) -> _Doubts:
             f"If it is the right tissue, {ENOUGH_TO_VOUCH} labels will lift its flags."
         ],
     )
+
+
+def _size(target: EmbeddedSet, table: pd.DataFrame) -> _Doubts:
+    if len(target.tiles.owner) >= _ENOUGH_TO_JUDGE or (table["known"] == "yes").any():
+        return _Doubts([], [])
+    return _Doubts([], ["The images are too few to show that they are the source's tissue, or how far they differ."])
 
 
 def _batch(batch: BatchCheck) -> _Doubts:

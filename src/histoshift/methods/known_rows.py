@@ -23,11 +23,11 @@ def correction_weights(
 ) -> np.ndarray:
     """The weights for which ``likeness(new rows, rows) @ weights`` is a Gaussian process's correction of the scores.
 
-    Each labelled row asks to be as far on its own side as its class's middle. One that already is asks for nothing,
-    so labels that agree with the model do not disturb it.
+    A miscalled row asks to be at its own class's middle. Any other asks to stay where it is, so labels that agree
+    with the model do not disturb it.
     """
     lead, rivals = lead_over_rival(scores - calibration.offsets.mean(axis=0), codes)
-    shortfall = (calibration.separation * gaps[codes, rivals] - lead).clip(min=0)
+    shortfall = np.where(lead < 0, calibration.separation * gaps[codes, rivals] - lead, 0)
     wanted = shortfall[:, None] * (one_hot(codes, len(gaps)) - one_hot(rivals, len(gaps))) / 2
     return np.linalg.solve(likeness(rows, rows) + _LABEL_NOISE * np.eye(len(rows)), wanted)
 

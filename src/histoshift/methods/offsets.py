@@ -33,6 +33,8 @@ _BUMP_FREEDOM = 6
 _EFFECTIVE_ROWS = 15
 #: The chance that a supplied label says nothing of the offset.
 _ODD_LABELS = 0.03
+#: A boundary gains nothing by making a label likelier than this. Labels of a common class would push it ever further.
+_EXPLAINED = 0.5
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def boundary(
     for above in (False, True):
         bins, repeats = np.unique(known_bins[known_above == above], return_counts=True)
         chances = chance_above[..., bins] if above else 1 - chance_above[..., bins]
-        log_posterior += np.log(_ODD_LABELS + chances) @ repeats
+        log_posterior += np.log(_ODD_LABELS + chances.clip(max=_EXPLAINED)) @ repeats
 
     posterior = np.exp(log_posterior - log_posterior.max()).sum(axis=0) + 1e-12
     posterior /= posterior.sum()

@@ -16,7 +16,7 @@ FOREIGN = 0.3
 #: This many labels of the source's classes show that a doubtful target is the right tissue.
 ENOUGH_TO_VOUCH = 10
 #: Fewer rows than this say nothing, and more than the most say no more.
-LEAST_ROWS = 15
+LEAST_ROWS = 8
 MOST_ROWS = 1000
 
 _AXES = 64
