@@ -29,7 +29,7 @@ class ShortName:
 
 METHODS = {
     "robust": Method(
-        "RobustUDALSP", "logistic regression with class-wise alignment, smoothed over the target's mutual neighbours"
+        "RobustUDALSP", "a linear discriminant, smoothed over the target's neighbours, that allows for an offset"
     ),
     "udalsp": Method("UDALSP", "unsupervised domain adaptation with local structure preservation (UDALSP)"),
     "none": Method("Unadapted", "logistic regression on the source alone, with no adaptation"),

@@ -48,6 +48,9 @@ def desk(tiny_defaults, monkeypatch, sites, study, staged):
 def do_the_readers_part(command):
     if "audit/audit.csv" in command:
         read_table("audit/audit.csv").assign(label="benign").to_csv("audit/audit.csv", index=False)
+    if "labels/known.csv" in command:
+        Path("run/labels").mkdir(exist_ok=True)
+        read_table("run/queue.csv").head(5).assign(label="benign").to_csv("run/labels/known.csv", index=False)
     if "--corrections" in command:
         shutil.copytree("truth_study", "found/corrections")
 
@@ -58,7 +61,7 @@ def test_the_commands_run(page, desk, study):
     if "segment" in page:
         shutil.copytree(study, "study")
     blocks = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL))
-    commands = re.findall(r"^histoshift ([^#\n]+)", blocks, re.MULTILINE)
+    commands = re.findall(r"^ *histoshift ([^#\n]+)", blocks, re.MULTILINE)
     assert len(commands) > 3
     for command in commands:
         do_the_readers_part(command)

@@ -38,4 +38,5 @@ def test_the_demo_runs_a_pretrained_encoder(tmp_path):
         100 * histoshift.evaluate(tmp_path / "run", tmp_path / "data" / "truth.csv").metrics["accuracy"]["value"]
     )
     assert adapted >= max(without, 95)
+    assert "Verdict: unchecked" in result.stdout
     assert str(tmp_path / "run" / "report.html") in result.stdout

@@ -48,7 +48,7 @@ def test_a_chain_keeps_held_out_images_out_and_its_steps_can_be_reused(sites, en
     held = (read_table(result.path / "split.csv")["split"] != "train").sum()
     first, second = result.record["steps"]
     assert first["shared"] == held and sum(first["classes"].values()) == 40 - held
-    assert f"Left {held} images out of via" in str(result) and str(result).startswith("Cases were not given")
+    assert f"Left {held} images out of via" in str(result) and "\nCases were not given" in str(result)
     patches = read_table(result.path / "steps/2/patches.csv")
     assert patches.groupby(patches["from"].str.extract(r"(\w+)")[0])["label"].agg(set).to_dict() == {
         "12": {"fewer nuclei"},

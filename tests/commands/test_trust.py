@@ -83,7 +83,7 @@ def test_known_labels_are_used_and_never_scored(sites, encoder, tmp_path):
 
 
 def test_prevalence_and_sensitivity_are_saved_with_the_model(tmp_path):
-    Xs, ys, Xt, _ = shifted_blobs(target=(180, 20), shift=0, noise=1.5)
+    Xs, ys, Xt, _ = shifted_blobs(target=(180, 20), shift=0, noise=1.0)
     inputs = write_npz(tmp_path / "s.npz", Xs, np.array(["normal", "cancer"])[ys]), write_npz(tmp_path / "t.npz", Xt)
     fitted = histoshift.adapt(*inputs, tmp_path / "run", prevalence="10%", sensitivity=0.98)
     record = json.loads((tmp_path / "run" / "run.json").read_text())

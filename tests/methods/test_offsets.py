@@ -18,7 +18,7 @@ def test_the_posterior_is_the_stated_model():
         low, high = (stats.t.pdf(margin, 6, offset + side * separation, spread) for side in (-1, 1))
         return (1 - mix) * low, mix * high
 
-    weight = (mix * (1 - mix)) ** 0.25 * stats.t.pdf(offset, 4, 0, 0.3)
+    weight = (mix * (1 - mix)) ** 0.25 * stats.t.pdf(offset, 4, 0, 0.37)
     weight *= stats.norm.pdf(np.log(separation / 0.75), 0, 0.6) * stats.norm.pdf(np.log(spread / 0.4), 0, 0.6)
     weight *= np.prod([sum(parts(margin)) for margin in margins], axis=0)
     for margin, side in zip(known, above, strict=True):

@@ -71,7 +71,7 @@ def test_a_full_gpu_is_one_line(error, monkeypatch):
 
 
 def test_a_failed_allocation_on_the_cpu_is_one_line(monkeypatch):
-    monkeypatch.setattr(histoshift, "embed", lambda **arguments: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr("histoshift.io.inputs.read_images", lambda images: torch.empty(2**60, dtype=torch.uint8))
     assert "Out of memory" in error_of("embed", "images", "--out", "f.npz")
 
 

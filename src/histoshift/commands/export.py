@@ -26,7 +26,7 @@ def export(
     Returns
     -------
     Result
-        It serves as a run for ``predict``. Its ``table`` counts the images of each class.
+        It serves as a run for ``predict`` and ``adapt``. Its ``table`` counts the images of each class.
 
     Examples
     --------

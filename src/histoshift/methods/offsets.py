@@ -23,7 +23,7 @@ _MIXES = np.array([0.005, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.995])
 _BINS = np.linspace(-3.5, 3.5, 71)
 
 # The priors: Student's t for the offset, and log-normal, by median and deviation, for the other two.
-_OFFSET_SCALE, _OFFSET_FREEDOM = 0.3, 4
+_OFFSET_SCALE, _OFFSET_FREEDOM = 0.37, 4
 _SEPARATION_PRIOR = 0.75, 0.6
 _SPREAD_PRIOR = 0.4, 0.6
 #: The deviation, in log-odds, of the true mix about one that the user gave.

@@ -1,4 +1,4 @@
-"""UDALSP's two ideas, aligned classes and preserved local structure, with no assumption about the mix of classes."""
+"""UDALSP's preserved local structure, with no assumption about the mix of classes or the offset of the scores."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -126,7 +126,7 @@ class RobustUDALSP(Adapter):
         alpha: float = 1.0,
         p: int = 24,
         anchor: float = 0.1,
-        edge: float = 0.5,
+        edge: float = 0.7,
         max_iter: int = 0,
         max_nodes: int = 1500,
         prevalence: Mapping[Any, float] | None = None,
