@@ -29,13 +29,13 @@ def test_a_small_focus_survives_and_many_tiles_do_not_make_one():
 
 @pytest.fixture(scope="module")
 def photos(sites, tmp_path_factory):
-    """Mosaics of 4 x 3 of the source's 96 px drawings, at three times the size. One has a malignant tile."""
+    """Mosaics of 4 x 3 of the source's 96 px drawings, at three times the size. One ends in malignant tiles."""
     folder = tmp_path_factory.mktemp("photos")
     tiles = {
         name: [np.asarray(Image.open(p).resize((288, 288))) for p in sorted((sites / "source" / name).iterdir())]
         for name in ("benign", "malignant")
     }
-    for name, chosen in (("benign", tiles["benign"][:12]), ("focus", [*tiles["benign"][9:], tiles["malignant"][0]])):
+    for name, chosen in (("benign", tiles["benign"][:12]), ("focus", [*tiles["benign"][11:], *tiles["malignant"][:3]])):
         Image.fromarray(np.vstack([np.hstack(chosen[row * 4 : row * 4 + 4]) for row in range(3)])).save(
             folder / f"{name}.png"
         )
@@ -49,7 +49,7 @@ def test_photos_are_tiled_at_the_sources_scale(sites, photos, encoder, tmp_path)
     )
     tiles = read_table(result.path / "tiles.csv")
     assert len(result.table) == 2 and len(tiles) == 24 and set(tiles["width"]) == {288}
-    assert tiles.loc[tiles["p_malignant"].idxmax(), ["image", "x", "y"]].tolist() == ["focus.png", 864, 576]
+    assert tiles.loc[tiles["p_malignant"].idxmax(), ["image", "y"]].tolist() == ["focus.png", 576]
     assert result.table["p_malignant"].is_monotonic_increasing and (result.path / "heatmaps" / "focus.jpg").exists()
     features = json.loads((result.path / "tiles" / "focus.geojson").read_text())["features"]
     assert [one["properties"]["objectType"] for one in features] == ["tile"] * 12

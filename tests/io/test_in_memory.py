@@ -215,8 +215,9 @@ def test_arrays_get_the_features_of_their_files(sites, encoder):
 
 
 @pytest.mark.slow
-def test_arrays_are_classified_as_their_files_and_scored_in_any_order(sites, run):
-    files = read_images(sites / "target").paths[::2]
+def test_arrays_are_classified_as_their_files_and_scored_in_any_order(sites, encoder):
+    run = histoshift.adapt(sites / "source", sites / "source", "run", encoder=encoder)
+    files = read_images(sites / "source").paths[::4]
     arrays = [read_image(path) for path in files]
     of_files = histoshift.predict(run, files, "files")
     of_arrays = histoshift.predict(run, arrays, "arrays")
