@@ -84,3 +84,13 @@ def test_one_case_of_the_adapted_site_is_not_other_tissue(adapted, tmp_path):
     assert load_predictor(adapted).source.resemblance(rows) < DOUBTFUL
     result = histoshift.predict(adapted, write_npz(tmp_path / "n.npz", rows, case=["7"] * 30), tmp_path / "new")
     assert "other tissue" not in str(result)
+
+
+@pytest.mark.parametrize("labels", [["malignant"] * 12, ["benign", "benign", "malignant", "malignant"] * 3])
+def test_labels_that_do_not_bear_the_model_out_vouch_for_nothing(source, tmp_path, labels):
+    known = pd.DataFrame({"image": [f"t-{row}.png" for row in range(12)], "label": labels})
+    target = write_npz(tmp_path / "t.npz", tissue(0, 100, seed=1)[0])
+    run = histoshift.adapt(source, target, tmp_path / "run", known=known)
+
+    assert replace(load_predictor(run), resemblance=(FOREIGN + DOUBTFUL) / 2).unlike_source
+    assert any("contradicted" in reason for reason in run.record["verdict"]["reasons"])

@@ -146,7 +146,10 @@ def test_several_classes_each_keep_their_rows_under_an_offset():
     assert accuracy(RobustUDALSP(), Xs, ys, moved, yt) >= max(0.95, accuracy(Unadapted(), Xs, ys, moved, yt))
 
 
-@pytest.mark.parametrize("params", [{"prevalence": {1: 10}}, {"prevalence": {"x": 0.1}}, {"sensitivity": 98}])
+@pytest.mark.parametrize(
+    "params",
+    [{"prevalence": {1: 10}}, {"prevalence": {"x": 0.1}}, {"sensitivity": 98}, {"prevalence": 0.1}, {"max_iter": -1}],
+)
 def test_impossible_settings_are_refused(params):
     with pytest.raises(SettingError):
         accuracy(RobustUDALSP(**params), *shifted_blobs())

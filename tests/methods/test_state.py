@@ -25,7 +25,7 @@ GRAPH = {
     "anchor_",
     "edge_rate_",
 }
-KNOWN = {"target_mean_", "known_rows_", "known_weights_"}
+KNOWN = {"target_mean_", "known_rows_", "known_weights_", "borne_out_", "contradicted_"}
 CALIBRATED = {"source_accuracy_", "resemblance_", "slopes_", "biases_"}
 
 # Saved models hold these names, so they must never change.

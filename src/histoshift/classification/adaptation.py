@@ -17,7 +17,7 @@ from histoshift.features.scale import tiling_of
 from histoshift.features.tiles import Tiling
 from histoshift.io.inputs import class_counts, without_test_rows
 from histoshift.io.tables.severity import Severity
-from histoshift.methods import Unadapted
+from histoshift.methods import Adapter, Unadapted
 from histoshift.methods.source_summary import SourceSummary
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def adapt_sites(
     """Embed both sites as ``method`` needs, and fit it."""
     sites = _embedded(embedder, method)
     require_classes(sites.pair.source, list(class_counts(without_test_rows(embedder.source))))
-    pair = replace(sites.pair, known=known)
+    pair = replace(sites.pair, known=known.ranked(class_counts(sites.pair.source), severity))
 
     log.info("Fitting %s.", method.name)
     head = sites.trained.head if sites.trained else None
@@ -70,7 +70,7 @@ def adapt_sites(
         identity=pair.source.tiles.identity,
         encoder=sites.encoder,
         tiling=pair.tiling,
-        **fitted_on(pair.site, pair.summary),
+        **fitted_on(pair.site, pair.summary, classifier),
     )
     table = predictor.predict(pair.target)
     if method.deep:
@@ -81,7 +81,7 @@ def adapt_sites(
     return adapted, replace(sites, pair=pair)
 
 
-def fitted_on(site: TargetSite, summary: SourceSummary) -> dict[str, Any]:
+def fitted_on(site: TargetSite, summary: SourceSummary, classifier: Adapter) -> dict[str, Any]:
     """The fields of a ``Predictor`` that follow from its target and its source, whatever the method."""
     return {
         "unfamiliar": site.unfamiliar,
@@ -89,7 +89,7 @@ def fitted_on(site: TargetSite, summary: SourceSummary) -> dict[str, Any]:
         "source": summary,
         "source_look": site.look,
         "resemblance": site.resemblance(summary),
-        "vouching_labels": site.vouching_labels(summary),
+        "vouching_labels": site.vouching_labels(summary, classifier),
     }
 
 

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Self
 
 from histoshift.classification.new_classes import NOT_USABLE, resolved_labels
@@ -10,6 +11,7 @@ from histoshift.errors import InputError, counted, some
 from histoshift.io.contents import HASH_LENGTH
 from histoshift.io.image_sets import HashedSet, ImageSet
 from histoshift.io.matching import Named, match_images
+from histoshift.io.tables.severity import Severity
 
 log = logging.getLogger(__name__)
 
@@ -20,16 +22,25 @@ COPY_OF_UNUSABLE = f"{NOT_USABLE} (copy)"
 
 @dataclass(frozen=True)
 class KnownLabels:
-    """The classes of some images, and the images that are ``unusable``, by the target's names for them."""
+    """The classes of some images, and the images that are ``unusable``, by the target's names for them.
+
+    The ``focal`` classes are those that call a whole image from a small part of it.
+    """
 
     labels: dict[str, str] = field(default_factory=dict)
     unusable: frozenset[str] = frozenset()
+    focal: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, answers: dict[str, str], classes: Collection[str]) -> Self:
         """From each image's label. ``NOT_USABLE`` is a class only if it is among the source's ``classes``."""
         unusable = {name for name, label in answers.items() if label == NOT_USABLE and label not in classes}
         return cls({name: label for name, label in answers.items() if name not in unusable}, frozenset(unusable))
+
+    def ranked(self, source: Collection[str], severity: Severity) -> Self:
+        """With every class that is worse than the mildest as ``focal``. ``source`` has the source's classes."""
+        classes = self.with_classes_of(source)
+        return replace(self, focal=frozenset(compress(classes, severity.levels(classes))))
 
     def with_classes_of(self, source: Collection[str]) -> list[str]:
         """The classes of a model that learns from a source with these classes, and from these labels."""

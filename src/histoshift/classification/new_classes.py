@@ -13,10 +13,14 @@ NOT_USABLE = "not usable"
 
 #: The names that each of these patterns matches are often used for one class.
 _SYNONYMS = (
-    r"malignan(t|cy)|cancer(ous)?|tumou?r(ous|al)?|(adeno)?carcinoma|neoplas(m|tic)|diseased?|abnormal|pos(itive)?",
+    r"(?!non?\b|not\b)(\w+ )*(malignan(t|cy)|cancer(ous)?|tumou?r(ous|al)?|(adeno)?carcinoma)"
+    r"|neoplas(m|tic)|diseased?|abnormal|pos(itive)?",
     r"benign|normal|healthy|control|neg(ative)?|(non?|not)[ _-]?(malignant|cancer(ous)?|tumou?r|neoplastic)",
 )
-_NO_ANSWER = r"\?+|-+|n/?a|nan|un(known|sure|clear|certain)|not sure|(cannot|can't) tell|don't know"
+_NO_ANSWER = (
+    r"\?+|-+|n/?a|nan|un(known|sure|clear|certain)|not sure|(cannot|can't) tell|don't know|0|skip(ped)?|later|todo"
+)
+_UNUSABLE = r"x|blank|empty|blurr?(y|ed)|out of focus|bad|art[ie]fact|exclude(d)?|reject(ed)?"
 _LIKENESS = 0.8
 
 
@@ -90,6 +94,9 @@ def _likely_meant(label: str, classes: list[str]) -> str | None:
     """The class of which ``label`` is a misspelling, the beginning, or another name."""
     typed = fold(label)
     names = {fold(name): name for name in classes}
+
+    if re.fullmatch(_UNUSABLE, typed):
+        return NOT_USABLE
 
     spellings = {NOT_USABLE: NOT_USABLE, "unusable": NOT_USABLE} | names
     if near := get_close_matches(typed, spellings, n=1, cutoff=_LIKENESS):

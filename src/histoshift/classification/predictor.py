@@ -47,7 +47,7 @@ class Predictor:
     resemblance : float
         How like the source its target was, from about 0 to 1. It is NaN if that is not known.
     vouching_labels : int
-        How many different target images were given one of the source's classes.
+        How many different target images were given one of the source's classes. It is 0 unless they bear it out.
     """
 
     method: str
@@ -99,6 +99,9 @@ class Predictor:
 
         reasons = self._reasons(tiles, given, unusable=~given & (supplied != COPY))
         unsure = probabilities[labels[:, None] == classes] < SURE
+        if self.source:
+            # A class that is known only from a few labels has no calibration.
+            unsure |= ~given & ~np.isin(labels, self.source.classes)
 
         table = pd.DataFrame({"image": images.table["image"], "label": labels})
         table[[f"p_{name}" for name in classes]] = probabilities.round(_DECIMALS)
@@ -126,7 +129,13 @@ class Predictor:
 def classify(classifier: Adapter, tiles: Features, severity: Severity) -> tuple[np.ndarray, np.ndarray]:
     """Each image's label and probabilities."""
     probabilities = classifier.predict_proba(tiles.values)
-    if len(tiles.first) < len(probabilities):
-        levels = severity.levels(classifier.classes_.tolist())
-        probabilities = np.array([pool_tiles(probabilities[rows], levels) for rows in tiles.by_image()])
-    return classifier.decide(probabilities), probabilities
+    if len(tiles.first) == len(probabilities):
+        return classifier.decide(probabilities), probabilities
+
+    levels = severity.levels(classifier.classes_.tolist())
+    probabilities = np.array([pool_tiles(probabilities[rows], levels) for rows in tiles.by_image()])
+    decided = np.searchsorted(classifier.classes_, classifier.decide(probabilities))
+    likeliest = probabilities.argmax(axis=1)
+    # A threshold is set on tiles. Pooling is more cautious, so a strict one would clear every diseased slide.
+    overruled = (np.bincount(tiles.owner) > 1) & (levels[likeliest] > levels[decided])
+    return classifier.classes_[np.where(overruled, likeliest, decided)], probabilities

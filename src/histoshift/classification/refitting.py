@@ -61,18 +61,19 @@ class Refit:
         require_model_features(before, holder, images)
 
         log.info("Fitting %s.", method.name)
-        site = TargetSite(images, self.earlier.look, known)
+        site = TargetSite(images, self.earlier.look, known.ranked(self.earlier.summary.classes.tolist(), severity))
+        classifier = site.fit_summary(method.estimator, self.earlier.summary)
         tiling = (
             WHOLE if before.tiling.whole else lasting_tiling(used, source, images.tiles, self.mpp, estimated=estimated)
         )
         predictor = replace(
             before,
             method=method.name,
-            classifier=site.fit_summary(method.estimator, self.earlier.summary),
+            classifier=classifier,
             severity=severity,
             encoder=encoder,
             tiling=tiling,
-            **fitted_on(site, self.earlier.summary),
+            **fitted_on(site, self.earlier.summary, classifier),
         )
         # Part of a target, too small to be judged, is still the tissue that the whole was found to be.
         if self.same_target and math.isnan(predictor.resemblance):

@@ -1,20 +1,22 @@
 """A target as a fit sees it: which of its rows teach, which are labelled, and how like the source they are."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from histoshift.classification.known_labels import COPY, COPY_OF_UNUSABLE, KnownLabels
 from histoshift.classification.new_classes import NOT_USABLE
 from histoshift.classification.source_look import SourceLook
+from histoshift.classification.telling_tiles import telling_tiles
 from histoshift.classification.unfamiliar import UnfamiliarCheck
 from histoshift.errors import InputError
 from histoshift.features.copies import copy_groups, image_digests
 from histoshift.io.feature_files import Features
 from histoshift.io.image_sets import EmbeddedSet
-from histoshift.methods import Adapter
+from histoshift.methods import Ability, Adapter
 from histoshift.methods.base import content_order, group_means
 from histoshift.methods.extremes import ordinary_rows
 from histoshift.methods.familiarity import MIN_REFERENCE
@@ -51,15 +53,30 @@ class TargetSite:
         tiles = self.images.tiles
         rows = self._unlabelled(thinned(tiles.values, self._usable[tiles.owner]))
         copies = tile_copies(self.copies, tiles.owner)[rows]
-        return estimator.fit_summary(summary, X_target=tiles.values[rows], target_copies=copies, **self._known_rows())
+        fit = partial(estimator.fit_summary, summary, X_target=tiles.values[rows], target_copies=copies)
+        if not self.known.labels:
+            return fit()
+
+        labelled = [(own, label) for own, label in zip(tiles.by_image(), self._given, strict=True) if label]
+        # The first fit only ranks the tiles, and its aims may name a class that it has not met.
+        plain = clone(estimator).set_params(prevalence=None, sensitivity=None)
+        if any(len(own) > 1 for own, _ in labelled):
+            plain.fit_summary(summary, X_target=tiles.values[rows], target_copies=copies)
+        chosen = [
+            own[telling_tiles(tiles.values[own], label, label in self.known.focal, plain)] for own, label in labelled
+        ]
+        known = np.concatenate(chosen)
+        return fit(X_known=tiles.values[known], y_known=self._given[tiles.owner[known]])
 
     def resemblance(self, summary: SourceSummary) -> float:
         """How like the source the target is. No label changes this."""
         seen = self.images.column("split") != "test"
         return resemblance_of(self.images.tiles.of_images(seen), self.copies[seen], summary, self.unfamiliar)
 
-    def vouching_labels(self, summary: SourceSummary) -> int:
-        """How many different images were given one of the source's classes."""
+    def vouching_labels(self, summary: SourceSummary, classifier: Any) -> int:
+        """How many different images were given one of the source's classes, if those bear the ``classifier`` out."""
+        if Ability.KNOWN_LABELS not in classifier.supports or not classifier.borne_out_:
+            return 0
         return len(np.unique(self.copies[np.isin(self._given, summary.classes)]))
 
     def known_by_content(self) -> dict[str, str]:
@@ -79,11 +96,6 @@ class TargetSite:
         told = self._with_copies(self._given != "")
         left = rows & ~told[tiles.owner] & ~self.unfamiliar.poor(tiles).any(axis=1)
         return left if left.any() else rows
-
-    def _known_rows(self) -> dict[str, Any]:
-        given = self._given[self.images.tiles.owner]
-        supplied = given != ""
-        return {"X_known": self.images.tiles.values[supplied], "y_known": given[supplied]} if supplied.any() else {}
 
     @cached_property
     def _usable(self) -> np.ndarray:

@@ -21,6 +21,8 @@ _MANY_POOR = 0.5
 _MANY_UNCERTAIN = 0.3
 _MANY_CHANGED = 0.2
 _MANY_UNSETTLED = 0.1
+#: This is a share of the labels.
+_MANY_CONTRADICTED = 0.1
 _WEAK_SOURCE = 0.75
 _MOST_SAMPLED = 1000
 
@@ -43,7 +45,9 @@ class _Doubts:
 
 def adapted_verdict(predictor: Predictor, target: EmbeddedSet, table: pd.DataFrame) -> Verdict:
     """The verdict on the calls in ``table``, which are for the ``target`` that the predictor was adapted to."""
-    return (_tissue(predictor) + _size(target, table) + _images(table) + _calls(predictor, target, table)).verdict
+    return (
+        _tissue(predictor) + _size(predictor, target, table) + _images(table) + _calls(predictor, target, table)
+    ).verdict
 
 
 def batch_verdict(
@@ -74,13 +78,13 @@ def _tissue(predictor: Predictor) -> _Doubts:
         [],
         [
             "The target varies so unlike the source that it may be other tissue, or only a few cases. "
-            f"If it is the right tissue, {ENOUGH_TO_VOUCH} labels will lift its flags."
+            f"Its flags are lifted if {ENOUGH_TO_VOUCH} labels, of at least two classes, bear the model out."
         ],
     )
 
 
-def _size(target: EmbeddedSet, table: pd.DataFrame) -> _Doubts:
-    if len(target.tiles.owner) >= _ENOUGH_TO_JUDGE or (table["known"] == "yes").any():
+def _size(predictor: Predictor, target: EmbeddedSet, table: pd.DataFrame) -> _Doubts:
+    if len(target.tiles.owner) >= _ENOUGH_TO_JUDGE or predictor.vouching_labels or (table["known"] != "").all():
         return _Doubts([], [])
     return _Doubts([], ["The images are too few to show that they are the source's tissue, or how far they differ."])
 
@@ -118,14 +122,22 @@ def _calls(predictor: Predictor, images: EmbeddedSet, table: pd.DataFrame) -> _D
                 f"About {unsettled:.0%} of the calls depend on which it is."
             )
         if model.source_accuracy_ < _WEAK_SOURCE and asked.any():
-            reasons.append(f"Even on the source's own held-out images the accuracy is {model.source_accuracy_:.0%}.")
+            reasons.append(
+                f"The source's own held-out cases support an accuracy of only {model.source_accuracy_:.0%}. "
+                "Labels here will help, but only a source with more cases can lift this doubt."
+            )
+        if model.contradicted_ > _MANY_CONTRADICTED and asked.any():
+            reasons.append(f"{model.contradicted_:.0%} of the supplied labels contradicted calls that seemed sure.")
 
     uncertain = (table["flag"] == "uncertain").mean()
     if uncertain > _MANY_UNCERTAIN:
         reasons.append(f"{uncertain:.0%} of the calls are uncertain.")
 
-    changed = changed_calls(table[asked]) / len(table)
-    if changed > _MANY_CHANGED and len(table) >= _ENOUGH_TO_JUDGE and predictor.vouching_labels < ENOUGH_TO_VOUCH:
+    # What the user's own labels or threshold changed says nothing of the sites.
+    likeliest = table[[f"p_{name}" for name in predictor.classes]].to_numpy().argmax(axis=1)
+    changed = changed_calls(table.assign(label=np.array(predictor.classes)[likeliest])[asked]) / len(table)
+    labelled = np.isin(list(predictor.known.values()), predictor.classes).sum() >= ENOUGH_TO_VOUCH
+    if changed > _MANY_CHANGED and len(table) >= _ENOUGH_TO_JUDGE and not labelled:
         reasons.append(f"Adaptation changed {changed:.0%} of the calls, so the two sites differ greatly.")
     return _Doubts([], reasons)
 

@@ -11,6 +11,9 @@ from histoshift.methods.offsets import Calibration, lead_over_rival
 _NARROWNESS = 4.0
 #: The noise of one label, against the variance of the corrections.
 _LABEL_NOISE = 0.1
+#: To bear the model out, two classes need this many labels, and each such class this share called rightly.
+_LEAST_A_CLASS = 3
+_LEAST_RIGHT = 0.8
 
 
 def likeness(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -54,3 +57,14 @@ def with_new_classes(
         kept = max(1 - scatter / len(known[code]) / (distances.min() + 1e-12), 0.5)
         everything[code] = nearest + kept * (middle - nearest)
     return everything, shift
+
+
+def bear_out(codes: np.ndarray, chances: np.ndarray) -> bool:
+    """Whether labels show that the model tells this tissue's classes apart, which a count of labels cannot.
+
+    ``chances`` are the probabilities that the model gives to the labelled rows' ``codes``, with no local correction.
+    """
+    counts = np.bincount(codes)
+    right = np.bincount(codes, chances > 0.5)
+    shown = counts >= _LEAST_A_CLASS
+    return bool(shown.sum() >= 2 and (right[shown] >= _LEAST_RIGHT * counts[shown]).all())

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.special import expit, logit, softmax
 
 from histoshift.errors import SettingError
-from histoshift.methods.base import Ability, Adapter, Schema, content_order, one_hot
+from histoshift.methods.base import Ability, Adapter, Schema, even_sample, one_hot
 from histoshift.methods.calibration import (
     caution,
     mean_probabilities,
@@ -22,7 +22,7 @@ from histoshift.methods.calibration import (
 from histoshift.methods.discriminant import Discriminant, class_shifts
 from histoshift.methods.extremes import ordinary_rows, refuse_rows
 from histoshift.methods.kernels import graph_of, largest, unit_rows
-from histoshift.methods.known_rows import correction_weights, likeness, with_new_classes
+from histoshift.methods.known_rows import bear_out, correction_weights, likeness, with_new_classes
 from histoshift.methods.offsets import calibrate
 from histoshift.methods.pipelines import refuse_untransformed
 from histoshift.methods.resemblance import is_unlike
@@ -38,6 +38,9 @@ from histoshift.methods.target_graph import (
 
 _ROWS_PER_NEIGHBOUR = 12
 _LEAST_PROBABILITY = 1e-300
+_UNLIKELY = 0.1
+#: The cost of the corrections grows with the cube of the known rows, so only this many of a class are used.
+_MOST_KNOWN = 500
 #: Where classes overlap, so do neighbourhoods: the anchor grows by this times the source's held-out error, squared.
 _ANCHOR_BY_ERROR = 60
 
@@ -80,6 +83,10 @@ class RobustUDALSP(Adapter):
         The source's held-out accuracy. The calls are no surer than this on average.
     resemblance_ : float
         How like the source's tissue the target is, from 0 to about 1. NaN if it is too small to say.
+    borne_out_ : bool
+        Whether the known labels show that the source's classifier tells the target's classes apart.
+    contradicted_ : float
+        The share of the known labels that contradict a sure call, even once they have placed the boundary.
 
     Examples
     --------
@@ -111,6 +118,8 @@ class RobustUDALSP(Adapter):
         "biases_": "biases_",
         "source_accuracy_": "source_accuracy_",
         "resemblance_": "resemblance_",
+        "borne_out_": "borne_out_",
+        "contradicted_": "contradicted_",
     }
     #: These are set by a ``sensitivity``.
     stored_if_set: ClassVar[Schema] = {
@@ -230,6 +239,10 @@ class RobustUDALSP(Adapter):
     def check_settings(self, classes: list) -> None:
         """Refuse settings that cannot work with these classes. ``fit`` does so too."""
         self._require_positive("C", "anchor", "max_nodes")
+        if self.max_iter < 0:
+            raise SettingError("RobustUDALSP needs max_iter of 0 or more.")
+        if not isinstance(self.prevalence, Mapping | None):
+            raise SettingError(f"The prevalence must name its classes, as in {{{classes[-1]!r}: 0.1}}.")
         if self.sensitivity is not None and not 0 < self.sensitivity < 1:
             raise SettingError(f"The sensitivity must lie between 0 and 1, such as 0.98, not {self.sensitivity}.")
         self._shares(classes)
@@ -275,6 +288,8 @@ class RobustUDALSP(Adapter):
         known, known_codes = self._checked_known(X_known, y_known, summary, target)
         self.check_settings(self.classes_.tolist())
 
+        if copies is not None and np.shape(copies) != (len(target),):
+            raise SettingError(f"target_copies must have one id for each of the target's {len(target)} rows.")
         nodes, self.sampled_ = choose_nodes(target, ordinary_rows(summary.outline(), target), copies, self.max_nodes)
         with self._solving():
             self._learn(summary, np.vstack([nodes, known]), known_codes)
@@ -307,12 +322,13 @@ class RobustUDALSP(Adapter):
         self.biases_ = found.slopes[:, None] * ((1 - contrast) * middle - found.offsets)
 
         known = slice(len(nodes) - len(known_codes), None)
+        vouching_labels = self._hear_labels(summary, self.node_smoothed_[known], known_codes)
         self.known_rows_ = nodes[known] - self.target_mean_
         self.known_weights_ = correction_weights(self.known_rows_, known_codes, scores[known], linear.gaps, found)
         if len(known_codes):
             self._smooth_nodes(graph, self._own_scores(nodes))
 
-        self._cap_confidence(np.isin(self.classes_[known_codes], summary.classes).sum())
+        self._cap_confidence(vouching_labels)
         self._apply_aims(shares)
 
     def _aligned_classifier(
@@ -346,6 +362,15 @@ class RobustUDALSP(Adapter):
         self.edge_rate_ = self.edge / (usual_gap + 1e-6)
         self.node_scores_ = scores
         self.node_smoothed_ = smooth(weakened(graph, scores, scores, self.edge_rate_), scores, self.anchor_)
+
+    def _hear_labels(self, summary: SourceSummary, smoothed: np.ndarray, codes: np.ndarray) -> int:
+        """Check the model against the labels of the source's classes. Return how many of them vouch for the tissue."""
+        usual = np.isin(self.classes_[codes], summary.classes)
+        chances = mean_probabilities(smoothed, self.slopes_, self.biases_)[np.arange(len(codes)), codes][usual]
+
+        self.borne_out_ = bear_out(codes[usual], chances)
+        self.contradicted_ = np.sum(chances < _UNLIKELY) / max(len(chances), 1)
+        return len(chances) if self.borne_out_ else 0
 
     def _cap_confidence(self, vouching_labels: int) -> None:
         """Be no surer than the source's own held-out rows warrant. On other tissue, go half way to a guess."""
@@ -438,8 +463,9 @@ class RobustUDALSP(Adapter):
             wild = ~ordinary_rows(summary.outline(), np.vstack([rows, target]))[: len(rows)]
             refuse_rows(wild, "X_known", "values far beyond the other rows'")
 
-        order = content_order(rows)
-        return rows[order], codes[order]
+        by_class = (np.flatnonzero(codes == code) for code in range(len(classes)))
+        kept = np.concatenate([members[even_sample(rows[members], _MOST_KNOWN)] for members in by_class])
+        return rows[kept], codes[kept]
 
 
 def _code(name: Any, classes: list, role: str) -> int:

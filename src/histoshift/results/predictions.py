@@ -88,9 +88,8 @@ def with_estimates(record: ClassifierRecord, calls: Calls) -> PredictRecord:
 
     point = None
     if model.sensitivity is not None:
-        point = OperatingPoint(
-            sensitivity=model.sensitivity, threshold=model.threshold_, positives=model.expected_positives_
-        )
+        threshold = min(model.threshold_, 0.5) if calls.tiled else model.threshold_
+        point = OperatingPoint(sensitivity=model.sensitivity, threshold=threshold, positives=model.expected_positives_)
     return PredictRecord(
         **vars(record),
         prevalence=None if record.verdict and record.verdict.level == "do-not-use" else _prevalence(calls),

@@ -59,6 +59,8 @@ def migrated_robust(plain: dict[str, Any], arrays: Arrays) -> Arrays:
         "known_rows_": np.zeros((0, width)),
         "known_weights_": np.zeros((0, classes)),
         "resemblance_": np.asarray(np.nan),
+        "borne_out_": np.asarray(False),
+        "contradicted_": np.asarray(0.0),
     }
 
 
