@@ -18,7 +18,7 @@ def rows(sheet):
 
 
 def features(sheet, weights):
-    """A DataLoader loop with autocast on the default encoder."""
+    """A DataLoader loop with autocast on the whole of DINOv2-S."""
     import timm
     import torch
 

@@ -51,7 +51,8 @@ def jobs(data, model, folder, times):
     yield "finetune", [source], {"epochs": 1}, None
     yield "segment_train", [study], {"epochs": 1, "patches": 32 * times}, None
     yield "segment_adapt", [folder / "segment_train-CLI", study], {"patches": 8 * times, "rounds": 1}, None
-    yield "segment_run", [model, slide], {}, [slide, folder / "net.pt", export_network(model, folder / "net.pt")]
+    if model:
+        yield "segment_run", [model, slide], {}, [slide, folder / "net.pt", export_network(model, folder / "net.pt")]
 
 
 def through_cli(name, inputs, options):
@@ -72,7 +73,7 @@ def through_cli(name, inputs, options):
 
 def main():
     arguments = parser(__doc__, peers=True)
-    arguments.add_argument("--model", type=Path, required=True, help="the run that benchmarks.kidney trained")
+    arguments.add_argument("--model", type=Path, help="the run that benchmarks.kidney trained, to time segment run")
     arguments.add_argument("--only", nargs="+", help="the commands to time")
     arguments.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     options = arguments.parse_args()
@@ -80,7 +81,9 @@ def main():
     for times in map(SIZES.get, options.sizes):
         with tempfile.TemporaryDirectory() as own:
             folder = Path(own)
-            for name, inputs, settings, peer in jobs(options.data.resolve(), options.model.resolve(), folder, times):
+            for name, inputs, settings, peer in jobs(
+                options.data.resolve(), options.model and options.model.resolve(), folder, times
+            ):
                 if options.only and name not in options.only:
                     continue
                 row = results.setdefault(name.replace("_", " "), [])

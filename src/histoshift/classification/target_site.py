@@ -93,7 +93,8 @@ class TargetSite:
     def _unlabelled(self, rows: np.ndarray) -> np.ndarray:
         """Those of these tiles that are not known, blank or blurred, unless that leaves none."""
         tiles = self.images.tiles
-        told = self._with_copies(self._given != "")
+        # A slide's label leaves most of its tiles unknown.
+        told = self._with_copies(self._given != "") & (np.bincount(tiles.owner) == 1)
         left = rows & ~told[tiles.owner] & ~self.unfamiliar.poor(tiles).any(axis=1)
         return left if left.any() else rows
 
