@@ -8,7 +8,7 @@ import pandas as pd
 from histoshift.classification.known_labels import COPY
 from histoshift.classification.new_classes import NOT_USABLE, severity_for
 from histoshift.classification.source_look import SourceLook
-from histoshift.classification.unfamiliar import REASONS, UnfamiliarCheck
+from histoshift.classification.unfamiliar import POOR, STRAY, UnfamiliarCheck
 from histoshift.features.copies import image_digests
 from histoshift.features.tiles import WHOLE, Tiling
 from histoshift.io.feature_files import Features
@@ -114,9 +114,8 @@ class Predictor:
     def _reasons(self, tiles: Features, given: np.ndarray, unusable: np.ndarray) -> np.ndarray:
         """The first reason that makes each image unfamiliar, or ``""``. Those marked ``given`` have a label."""
         blank, blurred, stray = (group_means(self.unfamiliar.reasons(tiles).astype(float), tiles.owner) > 0.5).T
-        *poor_reasons, stray_reason = REASONS
         found = [unusable, blank, blurred, ~given & self.unlike_source, stray]
-        return np.select(found, [NOT_USABLE, *poor_reasons, UNLIKE_SOURCE, stray_reason], "")
+        return np.select(found, [NOT_USABLE, *POOR, UNLIKE_SOURCE, STRAY], "")
 
     def _unadapted_labels(self, tiles: Features) -> np.ndarray | str:
         """It knows only the source's classes."""

@@ -12,7 +12,8 @@ from histoshift.io.arrays import Arrays
 from histoshift.io.feature_files import Features
 from histoshift.methods.familiarity import Familiarity
 
-REASONS = ("blank", "blurred", "unlike the rest")
+POOR = ("blank", "blurred")
+STRAY = "unlike the rest"
 #: Fewer independent images than this say nothing of a batch.
 LEAST_BATCH = 5
 #: This many may all be of one case.
@@ -54,7 +55,7 @@ class UnfamiliarCheck:
         return quality(tiles.extras["appearance"]) < self.least_quality
 
     def reasons(self, tiles: Features) -> np.ndarray:
-        """``(tiles, 3)`` booleans: which of the ``REASONS`` make each tile unfamiliar."""
+        """``(tiles, 3)`` booleans: whether each tile is each kind of ``POOR``, and whether it is a ``STRAY``."""
         strays = np.any([far > judge.limit for judge, far in self._distances(tiles)], axis=0)
         return np.column_stack([self.poor(tiles), strays])
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from histoshift.classification.new_images import BatchCheck
 from histoshift.classification.predictor import Predictor
+from histoshift.classification.unfamiliar import POOR, STRAY
 from histoshift.io.image_sets import EmbeddedSet
 from histoshift.methods import Ability
 from histoshift.methods.base import even_sample
@@ -39,7 +40,7 @@ class _Doubts:
 
     @property
     def verdict(self) -> Verdict:
-        reasons = list(dict.fromkeys(self.grave + self.mendable))
+        reasons = self.grave + self.mendable
         return Verdict("do-not-use" if self.grave else "needs-labels" if self.mendable else "unchecked", reasons)
 
 
@@ -98,11 +99,11 @@ def _batch(batch: BatchCheck) -> _Doubts:
 
 
 def _images(table: pd.DataFrame) -> _Doubts:
-    poor = table["reason"].isin(["blank", "blurred"]).mean()
+    poor = table["reason"].isin(POOR).mean()
     if poor > _MANY_POOR:
         return _Doubts([f"{poor:.0%} of the images are blank or blurred."], [])
 
-    strays = (table["reason"] == "unlike the rest").mean()
+    strays = (table["reason"] == STRAY).mean()
     if strays > _MANY_POOR:
         return _Doubts([], [f"{strays:.0%} of the images are unlike those that the model was adapted to."])
     return _Doubts([], [])

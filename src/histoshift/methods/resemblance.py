@@ -13,7 +13,7 @@ from histoshift.methods.kernels import unit_rows
 DOUBTFUL = 0.51
 #: Under this it is not what the model knows.
 FOREIGN = 0.3
-#: This many labels of the source's classes show that a doubtful target is the right tissue.
+#: This many labels of the source's classes, if they bear the model out, vouch for a doubtful target.
 ENOUGH_TO_VOUCH = 10
 #: Fewer rows than this say nothing, and more than the most say no more.
 LEAST_ROWS = 8

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
+from histoshift.classification.unfamiliar import POOR
 from histoshift.io.arrays import pack
 from histoshift.io.files import write_bytes
 from histoshift.io.image_sets import EmbeddedSet
@@ -63,7 +64,7 @@ def write_browsing(
     rows = _of_images(images)
     classes = model.classes_.tolist()
 
-    askable = (table["known"] == "") & ~table["reason"].isin(["blank", "blurred"]) & (images.column("split") != "test")
+    askable = (table["known"] == "") & ~table["reason"].isin(POOR) & (images.column("split") != "test")
     usable = np.flatnonzero(askable & ~pd.Series(copies).duplicated())
     probabilities = table[[f"p_{name}" for name in classes]].to_numpy()
     queue = usable[most_useful(model, rows[usable], probabilities[usable], _QUEUE)] if len(usable) else usable

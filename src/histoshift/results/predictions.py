@@ -9,6 +9,7 @@ import pandas as pd
 from histoshift.catalog import METHODS
 from histoshift.classification.cases import case_table
 from histoshift.classification.predictor import Predictor
+from histoshift.classification.unfamiliar import POOR
 from histoshift.errors import counted, listed, some
 from histoshift.evaluation.verdict import changed_calls
 from histoshift.features.copies import duplicates_table
@@ -143,7 +144,7 @@ def _unadapted_title(predictor: Predictor) -> str:
 def _prevalence(calls: Calls) -> dict[str, Any] | None:
     """Each class's share with its interval, unless that would say nothing."""
     classes = calls.predictor.classes
-    with_tissue = ~calls.table["reason"].isin(["blank", "blurred"]).to_numpy()
+    with_tissue = ~calls.table["reason"].isin(POOR).to_numpy()
     if with_tissue.sum() < 2 or calls.predictor.unlike_source:
         return None
 
